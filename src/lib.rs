@@ -1,0 +1,7 @@
+//! Incrementally maintained materialized views for DuckDB.
+//!
+//! A compiler from SQL to SQL: DuckDB binds a view's query and runs every statement, and this
+//! crate decides which statements.
+#![deny(missing_docs, unsafe_code)]
+
+pub mod quote;
