@@ -4,4 +4,7 @@
 //! crate decides which statements.
 #![deny(missing_docs, unsafe_code)]
 
+pub mod db;
 pub mod quote;
+pub mod settings;
+pub mod syntax;

@@ -1,0 +1,231 @@
+//! The handle through which a command runs SQL in its caller's transaction.
+//!
+//! A command is an `async fn`. Awaiting a statement suspends it; the host has DuckDB run the
+//! statement and polls the command again. A statement that fails ends the command: its future
+//! is dropped and the user gets DuckDB's error.
+
+use std::any::{Any, TypeId};
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use parking_lot::Mutex;
+
+/// A running command. It resolves to the statement whose result the user gets, or to a message.
+pub type Job = Pin<Box<dyn Future<Output = Result<Option<String>, String>> + Send>>;
+
+/// Makes a job from the handle that it will use.
+pub type Start = Box<dyn FnOnce(Db) -> Job + Send>;
+
+/// DuckDB refused something that needs no statement. This is its message.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+/// The value of `$1`, `$2`, ... in a cached statement.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Param {
+    /// A `BIGINT`.
+    Int(i64),
+    /// A `DOUBLE`.
+    Float(f64),
+    /// A `VARCHAR`.
+    Text(String),
+    /// A `NULL` of type `VARCHAR`.
+    Null,
+}
+
+/// One row of a reply, each value cast to `VARCHAR`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Row(pub Vec<Option<String>>);
+
+impl Row {
+    /// Column `i`, or `None` for `NULL`.
+    pub fn opt_text(&self, i: usize) -> Option<&str> {
+        self.0[i].as_deref()
+    }
+
+    /// Column `i`; `NULL` is the empty string.
+    pub fn text(&self, i: usize) -> &str {
+        self.opt_text(i).unwrap_or_default()
+    }
+
+    /// The integer in column `i`; `NULL` is 0.
+    pub fn int(&self, i: usize) -> i64 {
+        self.opt_text(i)
+            .map_or(0, |text| text.parse().expect("an integer column"))
+    }
+
+    /// The number in column `i`; `NULL` is 0.
+    pub fn float(&self, i: usize) -> f64 {
+        self.opt_text(i)
+            .map_or(0.0, |text| text.parse().expect("a numeric column"))
+    }
+
+    /// The boolean in column `i`; `NULL` is false.
+    pub fn flag(&self, i: usize) -> bool {
+        self.opt_text(i) == Some("true")
+    }
+}
+
+/// The state of an attached database, as the current transaction sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    /// Identifies the attachment. Detaching and attaching again gives another.
+    pub database: u64,
+    /// Equal only if the catalog is the same.
+    pub schema: u64,
+    /// Equal only if no row can have changed. `None` when that cannot be told.
+    pub data: Option<u64>,
+}
+
+/// A statement that a command has asked for.
+#[derive(Debug)]
+pub struct Statement {
+    /// Its text.
+    pub sql: Arc<str>,
+    /// The parameters, if its plan is to be kept.
+    pub cached: Option<Vec<Param>>,
+    /// Whether the command waits for its rows.
+    pub replies: bool,
+}
+
+/// What the host can tell or do on the caller's connection without running a statement.
+pub trait Session: Send + Sync {
+    /// See [`Db::setting`].
+    fn setting(&self, name: &str) -> Option<String>;
+    /// See [`Db::override_setting`].
+    fn override_setting(&self, name: &str, value: &str) -> Result<Guard, Error>;
+    /// See [`Db::version`].
+    fn version(&self, catalog: &str) -> Option<Version>;
+    /// See [`Db::background`].
+    fn background(&self) -> Arc<dyn Background>;
+    /// The memory of this DuckDB instance.
+    fn memory(&self) -> &Memory;
+}
+
+/// A way to a DuckDB instance from another thread, which does not keep the instance open.
+pub trait Background: Send + Sync {
+    /// Runs a job to its end, in a transaction of its own on a new connection, taking its turn
+    /// with other commands. `None` means that the instance has closed or the process is exiting.
+    fn run(&self, start: Start) -> Option<Result<(), Error>>;
+}
+
+/// Undoes a change to the connection when dropped.
+#[must_use]
+pub struct Guard(pub Box<dyn Any + Send + Sync>);
+
+/// One value of each type.
+#[derive(Default)]
+pub struct Memory(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+
+#[derive(Default)]
+struct Mailbox {
+    statements: VecDeque<Statement>,
+    reply: Option<Vec<Row>>,
+}
+
+/// Runs SQL on the connection that issued the command.
+#[derive(Clone)]
+pub struct Db {
+    session: Arc<dyn Session>,
+    mailbox: Arc<Mutex<Mailbox>>,
+}
+
+impl Db {
+    /// Runs `sql`, in order, before the next awaited statement or the command's output.
+    pub fn queue(&self, sql: impl Into<String>) {
+        self.post(sql.into().into(), None, false);
+    }
+
+    /// Runs `sql` and everything queued before it.
+    pub async fn execute(&self, sql: &str) {
+        self.queue(sql);
+        self.reply().await;
+    }
+
+    /// The rows of `sql`: a `SELECT`, which may have DML in its CTEs.
+    pub async fn query(&self, sql: &str) -> Vec<Row> {
+        self.post(sql.into(), None, true);
+        self.reply().await
+    }
+
+    /// As [`Db::queue`], for DML or a `SELECT` that recurs: it is parsed and planned once for
+    /// each connection. Another text gets another plan.
+    pub fn queue_cached(&self, sql: &Arc<str>, params: &[Param]) {
+        self.post(sql.clone(), Some(params.to_vec()), false);
+    }
+
+    /// As [`Db::query`], with the plan kept as by [`Db::queue_cached`].
+    pub async fn query_cached(&self, sql: &Arc<str>, params: &[Param]) -> Vec<Row> {
+        self.post(sql.clone(), Some(params.to_vec()), true);
+        self.reply().await
+    }
+
+    /// The connection's value of a setting, or `None` if there is no such setting.
+    pub fn setting(&self, name: &str) -> Option<String> {
+        self.session.setting(name)
+    }
+
+    /// Changes a setting for this connection alone until the guard is dropped, which must be
+    /// after the statements that need it have run. It works under `lock_configuration`.
+    pub fn override_setting(&self, name: &str, value: &str) -> Result<Guard, Error> {
+        self.session.override_setting(name, value)
+    }
+
+    /// The state of the attached database `catalog`, or `None` if DuckDB itself does not store
+    /// one of that name.
+    pub fn version(&self, catalog: &str) -> Option<Version> {
+        self.session.version(catalog)
+    }
+
+    /// This DuckDB instance's one `T`, which is dropped when the instance closes.
+    pub fn shared<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut values = self.session.memory().0.lock();
+        let value = values
+            .entry(TypeId::of::<T>())
+            .or_insert_with(|| Arc::new(T::default()));
+        value.clone().downcast().expect("keyed by its type")
+    }
+
+    /// A way for another thread to run commands on this DuckDB instance.
+    pub fn background(&self) -> Arc<dyn Background> {
+        self.session.background()
+    }
+
+    fn post(&self, sql: Arc<str>, cached: Option<Vec<Param>>, replies: bool) {
+        let statement = Statement {
+            sql,
+            cached,
+            replies,
+        };
+        self.mailbox.lock().statements.push_back(statement);
+    }
+
+    async fn reply(&self) -> Vec<Row> {
+        self.mailbox.lock().reply = None;
+        let take = || self.mailbox.lock().reply.take();
+        poll_fn(|_| take().map_or(Poll::Pending, Poll::Ready)).await
+    }
+}
+
+/// The host's side.
+impl Db {
+    /// A handle for one command.
+    pub fn new(session: Arc<dyn Session>) -> Self {
+        let mailbox = Arc::default();
+        Self { session, mailbox }
+    }
+
+    /// The next statement to run.
+    pub fn next_statement(&self) -> Option<Statement> {
+        self.mailbox.lock().statements.pop_front()
+    }
+
+    /// Lets the command go on, once every statement has run.
+    pub fn answer(&self, rows: Vec<Row>) {
+        self.mailbox.lock().reply = Some(rows);
+    }
+}

@@ -1,0 +1,187 @@
+//! What a user can ask for.
+
+use std::fmt;
+
+use crate::quote;
+
+/// A name as the user wrote it, unquoted and not yet resolved: one to three parts.
+/// It displays as quoted SQL.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name(pub Vec<String>);
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts: Vec<_> = self.0.iter().map(|part| quote::ident(part)).collect();
+        f.write_str(&parts.join("."))
+    }
+}
+
+/// When a view is refreshed.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Schedule {
+    /// `REFRESH MANUAL`
+    #[default]
+    Manual,
+    /// `REFRESH EVERY '5 minutes'`: the text of an `INTERVAL`, for DuckDB to read.
+    Every(String),
+    /// `REFRESH ON READ`
+    OnRead,
+}
+
+/// What `CREATE` does when the name is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnConflict {
+    /// It fails.
+    Error,
+    /// `OR REPLACE`
+    Replace,
+    /// `IF NOT EXISTS`
+    Ignore,
+}
+
+/// The last word of `REFRESH MATERIALIZED VIEW`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// `FULL`
+    Full,
+    /// `INCREMENTAL`
+    Incremental,
+}
+
+/// `CREATE MATERIALIZED VIEW`
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Create {
+    /// The view.
+    pub name: Name,
+    /// Names for its leading columns.
+    pub columns: Vec<String>,
+    /// What to do when the name is taken.
+    pub on_conflict: OnConflict,
+    /// When to refresh it.
+    pub schedule: Schedule,
+    /// The query as written, from its first token to its last.
+    pub query: String,
+}
+
+/// A statement or PRAGMA.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Command {
+    /// `CREATE MATERIALIZED VIEW`
+    Create(Create),
+    /// `REFRESH MATERIALIZED VIEW`, `PRAGMA refresh` and `PRAGMA refresh_options`
+    Refresh {
+        /// The view.
+        name: Name,
+        /// The method that the user insists on.
+        method: Option<Method>,
+    },
+    /// `ALTER MATERIALIZED VIEW ... SET REFRESH`
+    SetSchedule {
+        /// The view.
+        name: Name,
+        /// Its new schedule.
+        schedule: Schedule,
+    },
+    /// `ALTER MATERIALIZED VIEW ... RENAME TO`
+    Rename {
+        /// The view.
+        name: Name,
+        /// Its new name, in the same schema.
+        to: String,
+    },
+    /// `DROP MATERIALIZED VIEW`
+    Drop {
+        /// The view.
+        name: Name,
+        /// `IF EXISTS`
+        if_exists: bool,
+        /// `CASCADE`
+        cascade: bool,
+    },
+    /// `PRAGMA refresh_all`
+    RefreshAll,
+    /// `PRAGMA refresh_cost`
+    Cost(Name),
+    /// `PRAGMA refresh_history`
+    History(Name),
+    /// `PRAGMA refresh_status`
+    Status(Name),
+    /// `PRAGMA materialized_views`
+    List,
+    /// `PRAGMA refresh_explain`
+    Explain(Name),
+    /// `PRAGMA refresh_verify`
+    Verify(Name),
+    /// `PRAGMA ivm_upsert`
+    Upsert(Name),
+    /// One of DuckDB's own statements that may concern a materialized view or its sources.
+    Ddl(Ddl),
+}
+
+/// One of DuckDB's own statements, which has not run. The command runs it, or refuses it.
+/// A command's own statements are never intercepted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ddl {
+    /// The statement as written.
+    pub sql: String,
+    /// What it does.
+    pub action: Action,
+}
+
+/// What an intercepted statement does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// `ALTER TABLE` or `ALTER VIEW`
+    Alter {
+        /// The table or view.
+        name: Name,
+        /// The change.
+        change: Alteration,
+    },
+    /// `DROP TABLE` or `DROP VIEW`
+    Drop {
+        /// The table or view.
+        name: Name,
+        /// Whether it was `DROP VIEW`.
+        view: bool,
+        /// `CASCADE`
+        cascade: bool,
+    },
+    /// `DROP SCHEMA`
+    DropSchema {
+        /// The schema.
+        name: Name,
+        /// `CASCADE`
+        cascade: bool,
+    },
+    /// `CREATE OR REPLACE TABLE` or `CREATE OR REPLACE VIEW`
+    Replace {
+        /// The table or view.
+        name: Name,
+    },
+}
+
+/// The change that an `ALTER` makes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Alteration {
+    /// `RENAME TO`
+    Rename(String),
+    /// `RENAME COLUMN`
+    RenameColumn {
+        /// The old name.
+        from: String,
+        /// The new name.
+        to: String,
+    },
+    /// `DROP COLUMN`
+    DropColumn {
+        /// The column.
+        column: String,
+        /// `CASCADE`
+        cascade: bool,
+    },
+    /// A change to the type of this column, or to one of its fields.
+    Retype(String),
+    /// Anything else: a new column, a default, a constraint.
+    Other,
+}

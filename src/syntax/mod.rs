@@ -1,0 +1,5 @@
+//! Our statements and PRAGMAs, as commands.
+
+mod command;
+
+pub use command::*;
