@@ -5,6 +5,7 @@
 #![deny(missing_docs, unsafe_code)]
 
 pub mod db;
+pub mod exact_sum;
 pub mod quote;
 pub mod settings;
 pub mod syntax;
