@@ -1,0 +1,192 @@
+"""The suites that measure what the extension costs: when idle, over time, and to others."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import count
+from pathlib import Path
+from statistics import median
+
+from tests.support import tpc
+
+from .clients import Client, run, session, stored_bytes
+from .measure import check, timed_refresh
+from .report import Figure, Options, Report
+
+_ROWS = 100_000
+_TABLE = f"CREATE TABLE t AS SELECT i AS id, i % 100 AS k, i % 7 AS x FROM range({_ROWS}) AS _(i)"
+_QUERY = "SELECT k, count(*) AS n, sum(x) AS x FROM t GROUP BY k"
+
+
+@contextmanager
+def _new_file(options: Options) -> Iterator[Path]:
+    options.data.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=options.data) as folder:
+        yield Path(folder) / "scratch.duckdb"
+
+
+def _medians(rounds: int, actions: Sequence[Callable[[], float]]) -> list[float]:
+    """The median time of each action. They take turns, so that noise hits all alike."""
+    samples = [[action() for action in actions] for _ in range(rounds)]
+    return [median(column) for column in zip(*samples, strict=True)]
+
+
+def idle(options: Options) -> Report:
+    """A refresh with nothing pending, of one view and of a pipeline of 50."""
+    pipeline = {"p0": _QUERY.replace("FROM t", "FROM u")}
+    for i in range(1, 50):
+        pipeline[f"p{i}"] = f"SELECT k, n, x + 1 AS x FROM p{(i - 1) // 2} WHERE k <> {i}"
+    views = {"v": _QUERY, **pipeline}
+    with _new_file(options) as database:
+        with session(options.client, database, options.settings) as client:
+            run(client, _TABLE, "CREATE TABLE u AS FROM t")
+            run(client, *(f"CREATE MATERIALIZED VIEW {v} AS {sql}" for v, sql in views.items()))
+            run(client, "DELETE FROM t WHERE id < 9", "DELETE FROM u WHERE id < 9")
+            run(client, "PRAGMA refresh_all", "CREATE TABLE other (i INTEGER)")
+
+            def after_a_write() -> float:
+                run(client, "INSERT INTO other VALUES (1)")
+                return timed_refresh(client, "v")[0]
+
+            statements = ["SELECT 1", "PRAGMA refresh('v')", "PRAGMA refresh('p0')"]
+            rounds = options.rounds or 200
+            times = _medians(rounds, [partial(run, client, sql) for sql in statements])
+            times += _medians(rounds, [after_a_write])
+        check(database, views)
+    names = ["SELECT 1", "one view", "50 views", "one view, after a write to another table"]
+    return Report(
+        "Nothing pending",
+        [{"statement": name, "ms": ms} for name, ms in zip(names, times, strict=True)],
+        [
+            Figure("idle refresh over SELECT 1", times[1] / times[0], at_most=10),
+            Figure("the same after a write to another table", times[3] / times[0], at_most=10),
+            Figure("idle pipeline over one idle view", times[2] / times[1], at_most=5),
+        ],
+    )
+
+
+def endurance(options: Options) -> Report:
+    """The 10,000th small refresh against the 100th, in memory and on file."""
+    rounds = max(options.rounds or 10_000, 200)
+    table, figures = [], []
+    with _new_file(options) as file:
+        for place, database in {"in memory": ":memory:", "on file": str(file)}.items():
+            with session(options.client, database, options.settings) as client:
+                run(client, _TABLE, f"CREATE MATERIALIZED VIEW v AS {_QUERY}")
+                times, methods, sizes = [], set(), []
+                for number in range(1, rounds + 1):
+                    run(client, f"UPDATE t SET x = x + 1 WHERE id // 10 = {number % 1000}")
+                    elapsed, method = timed_refresh(client, "v")
+                    times.append(elapsed)
+                    methods.add(method)
+                    if number in (150, rounds):
+                        sizes.append(stored_bytes(client))
+                if client.timed("FROM v ORDER BY k")[1] != client.timed(f"{_QUERY} ORDER BY k")[1]:
+                    raise SystemExit("the view differs from its query")
+            early, late = median(times[50:150]), median(times[-100:])
+            table.append({
+                "database": place,
+                "100th ms": early,
+                f"{rounds}th ms": late,
+                "early bytes": sizes[0],
+                "late bytes": sizes[1],
+                "methods": ", ".join(sorted(methods)),
+            })  # fmt: skip
+            figures.append(Figure(f"time {place}, late over early", late / early, at_most=1.3))
+            figures.append(Figure(f"storage {place}, late over early", sizes[1] / sizes[0]))
+    return Report("Refreshes of 10 updated rows, medians of 100", table, figures)
+
+
+_MEASURES = ["l_quantity", "l_extendedprice", "l_discount"]
+_LOGGED = ", ".join(["l_returnflag", *_MEASURES])
+_TEN_VIEWS = {
+    f"v{i}": f"SELECT l_returnflag, sum({_MEASURES[i % 3]} + {i}) AS x FROM lineitem GROUP BY ALL"
+    for i in range(10)
+}
+_OLD, _NEW = f"SELECT {_LOGGED}, -1 FROM old_rows", f"SELECT {_LOGGED}, 1 FROM new_rows"
+_BARE_TRIGGERS = [
+    f"CREATE TABLE log AS SELECT {_LOGGED}, 1::TINYINT AS weight FROM lineitem LIMIT 0",
+    *(
+        f"CREATE TRIGGER on_{event} AFTER {event} ON lineitem REFERENCING {tables} "
+        f"FOR EACH STATEMENT INSERT INTO log {rows}"
+        for event, tables, rows in [
+            ("insert", "NEW TABLE AS new_rows", _NEW),
+            ("delete", "OLD TABLE AS old_rows", _OLD),
+            ("update", "OLD TABLE AS old_rows NEW TABLE AS new_rows", f"{_OLD} UNION ALL {_NEW}"),
+        ]
+    ),
+]
+
+
+def writes(options: Options) -> Report:
+    """Writes to TPC-H's lineitem at SF 1 under 10 views, under bare triggers, and under none."""
+    scale = options.scale or 1
+    million = round(1_000_000 * min(scale, 1))
+    some = "l_orderkey BETWEEN {0} * 6000 AND {0} * 6000 + 5999"
+    statements = {
+        "insert 1 row": "INSERT INTO lineitem FROM one_row",
+        "insert 6,000 rows": "INSERT INTO lineitem FROM some_rows",
+        "update about 6,000 rows": f"UPDATE lineitem SET l_quantity = l_quantity + 1 WHERE {some}",
+        "delete about 6,000 rows": f"DELETE FROM lineitem WHERE {some}",
+        f"insert {million:,} rows": "INSERT INTO lineitem FROM many_rows",
+    }
+    staged = [
+        f"CREATE TEMP TABLE {name} AS FROM lineitem LIMIT {rows}"
+        for name, rows in [("one_row", 1), ("some_rows", 6000), ("many_rows", million)]
+    ]
+    views = [f"CREATE MATERIALIZED VIEW {view} AS {sql}" for view, sql in _TEN_VIEWS.items()]
+    source, table, figures = tpc.generate("tpch", scale, options.data), [], []
+    with ExitStack() as files:
+        databases = [files.enter_context(tpc.scratch_copy(source, options.data)) for _ in range(3)]
+        with ExitStack() as sessions:
+            clients = []
+            for database, setup in zip(databases, [views, _BARE_TRIGGERS, []], strict=True):
+                opened = session(options.client, database, options.settings, setup is views)
+                clients.append(sessions.enter_context(opened))
+                run(clients[-1], *staged, *setup)
+            for name, sql in statements.items():
+                rounds = options.rounds or (5 if "many_rows" in sql else 31)
+                actions = [_numbered(client, sql) for client in clients]
+                ours, bare, none = _medians(rounds, actions)
+                table.append({"write": name, "views ms": ours, "bare ms": bare, "none ms": none})
+                figures.append(Figure(f"{name}, over bare triggers", ours / bare, at_most=1.15))
+                figures.append(Figure(f"{name}, over no triggers", ours / none))
+            run(clients[0], "PRAGMA refresh_all")
+        check(databases[0], _TEN_VIEWS)
+    return Report(f"Writes to lineitem at SF {scale:g}", table, figures)
+
+
+def _numbered(client: Client, sql: str) -> Callable[[], float]:
+    """Runs `sql` with the number of the run in place of `{0}`."""
+    numbers = count()
+    return lambda: run(client, sql.format(next(numbers)))
+
+
+def bystanders(options: Options) -> Report:
+    """Statements that concern no view, with the extension loaded against without."""
+    statements = {
+        "SELECT 1": "SELECT 1",
+        "point query": "SELECT x FROM other WHERE id = {0}",
+        "aggregate": "SELECT k, sum(x) FROM other GROUP BY k",
+        "insert 1 row": "INSERT INTO other VALUES ({0}, 1, 1)",
+        "insert 500 VALUES": "INSERT INTO other VALUES " + ", ".join(["({0}, 1, 1)"] * 500),
+        "update": "UPDATE other SET x = x + 1 WHERE id = {0}",
+        "upsert": "INSERT OR REPLACE INTO keyed VALUES ({0} % 50, {0})",
+        "create table": "CREATE OR REPLACE TABLE scratch (i INTEGER)",
+    }
+    keyed = "CREATE TABLE keyed (id INTEGER PRIMARY KEY, x INTEGER)"
+    table, figures = [], []
+    with (
+        session(options.client, ":memory:", options.settings) as loaded,
+        session(options.client, ":memory:", options.settings, extension=False) as stock,
+    ):
+        for client in (loaded, stock):
+            run(client, _TABLE, "CREATE TABLE other AS FROM t", keyed)
+        run(loaded, f"CREATE MATERIALIZED VIEW v AS {_QUERY}")
+        for name, sql in statements.items():
+            actions = [_numbered(client, sql) for client in (loaded, stock)]
+            with_it, without = _medians(options.rounds or 500, actions)
+            table.append({"statement": name, "loaded ms": with_it, "stock ms": without})
+            figures.append(Figure(name, with_it / without, at_most=1.05))
+    return Report("Statements that concern no view, in memory", table, figures)

@@ -1,0 +1,1 @@
+"""The seeded property test: random schemas, queries and changes against recomputation."""

@@ -1,0 +1,207 @@
+"""One scenario: how it is generated, run, shrunk and printed."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from random import Random
+
+import duckdb
+
+from ..support.extension import Connection, connect, refresh
+from ..support.oracle import difference, disagrees_with_itself
+from .queries import OPERATORS, Queries, Query, Source
+from .schema import PRELUDE, Table
+
+VARIANTS = ("single", "chain", "on_read")
+
+
+@dataclass(frozen=True)
+class Options:
+    """What to generate."""
+
+    variants: Sequence[str] = ("single", "single", "single", "chain", "on_read")
+    operators: Sequence[str] = tuple(OPERATORS)
+    depth: int = 4
+    batches: int = 20
+
+
+@dataclass(frozen=True)
+class Case:
+    setup: Sequence[str]
+    views: Sequence[tuple[str, Query]]
+    """In dependency order."""
+    batches: Sequence[Sequence[str]]
+    on_read: bool
+    operators: frozenset[str]
+
+    def creates(self) -> list[str]:
+        policy = " REFRESH ON READ" if self.on_read else ""
+        return [f"CREATE MATERIALIZED VIEW {name}{policy} AS {q.sql}" for name, q in self.views]
+
+    def refreshes_after(self, batch: int) -> bool:
+        """Under REFRESH ON READ, several batches pile up between refreshes."""
+        return not self.on_read or (len(self.batches) - batch) % 3 == 1
+
+    def script(self) -> str:
+        """The case as input for the CLI, once the extension is loaded."""
+        lines = ["SET openivm_refresh_mode = 'incremental'", *self.setup, *self.creates()]
+        reads = [f"FROM {name}" for name, _ in self.views]
+        for number, batch in enumerate(self.batches):
+            lines += [*batch, *(reads if self.on_read else [])]
+            if self.refreshes_after(number):
+                lines += [f"PRAGMA refresh('{name}')" for name, _ in self.views]
+        return "".join(f"{line};\n" for line in [*lines, *reads, *(q.sql for _, q in self.views)])
+
+
+def generate(seed: int, options: Options) -> Case:
+    random = Random(seed)
+    tables = [Table(random, f"t{i}") for i in range(random.randint(1, 3))]
+    setup = [*PRELUDE, *(table.create() for table in tables)]
+    setup += [table.insert() for table in tables for _ in range(random.choice([0, 4, 6, 8]))]
+
+    variant = random.choice(options.variants)
+    levels = {"single": 1, "chain": random.randint(2, 3), "on_read": random.choice([1, 1, 2])}[
+        variant
+    ]
+    queries = Queries(random, [Source(t.name, t.columns) for t in tables], options.operators)
+    views = []
+    for level in range(levels):
+        depth = random.randint(1, options.depth if levels == 1 else min(options.depth, 2))
+        query = queries.view(depth, is_output=level == levels - 1)
+        views.append((f"v{level}", query))
+        queries.sources += [Source(f"v{level}", query.columns, query.rows)] * 3
+
+    batches = []
+    for _ in range(options.batches):
+        changed = random.choices(tables, k=random.randint(1, 4))
+        if random.random() < 0.2:
+            batches.append([table.insert(random.randint(1, 2)) for table in changed])
+        else:
+            batches.append([sql for table in changed for sql in table.change()])
+    return Case(setup, views, batches, variant == "on_read", frozenset(queries.used))
+
+
+class Verdict(Enum):
+    PASSED = "passed"
+    QUERY_FAILS = "DuckDB cannot run the query"
+    DUCKDB_DISAGREES = "DuckDB disagrees with itself"
+    MISMATCH = "mismatch"
+    ERROR = "error"
+    RERUN = "reran the query"
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Verdict.MISMATCH, Verdict.ERROR, Verdict.RERUN)
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict = Verdict.PASSED
+    detail: str = ""
+    batches_run: int = 0
+    methods: Counter[str] = field(default_factory=Counter)
+    """Of the refreshes that had work to do and were checked."""
+
+
+def run(case: Case) -> Outcome:
+    outcome = Outcome()
+    with connect(threads=1, openivm_refresh_mode="incremental") as con:
+        try:
+            _play(con, case, outcome)
+        except duckdb.Error as error:
+            outcome.verdict, outcome.detail = Verdict.ERROR, str(error)[:1500]
+    if outcome.verdict.is_failure:
+        _blame_duckdb(case, outcome)
+    return outcome
+
+
+def _write(con: Connection, statements: Sequence[str]) -> None:
+    for sql in statements:
+        with suppress(duckdb.ConstraintException):
+            con.execute(sql)
+
+
+def _play(con: Connection, case: Case, outcome: Outcome) -> None:
+    def all_right() -> bool:
+        for name, query in case.views:
+            if problem := difference(con, name, query.sql):
+                outcome.verdict, outcome.detail = Verdict.MISMATCH, f"{name}: {problem}"
+                return False
+        return True
+
+    _write(con, [*case.setup, *case.creates()])
+    if not all_right():
+        return
+    for number, batch in enumerate(case.batches):
+        outcome.batches_run += 1
+        _write(con, batch)
+        if case.on_read and not all_right():
+            return
+        if not case.refreshes_after(number):
+            continue
+        done = [row for name, _ in case.views for row in refresh(con, name)]
+        if not all_right():
+            return
+        if rerun := next((row for row in done if row.reran), None):
+            outcome.verdict, outcome.detail = Verdict.RERUN, f"{rerun.view}: {rerun.reason}"
+            return
+        outcome.methods.update(row.method for row in done if row.method != "noop")
+
+
+def _blame_duckdb(case: Case, outcome: Outcome) -> None:
+    """Replays the case without the extension, and overturns the verdict if there is no oracle."""
+    with duckdb.connect(config={"threads": 1}) as con:
+        try:
+            _write(con, case.setup)
+            for batch in case.batches[: outcome.batches_run]:
+                _write(con, batch)
+            for name, query in case.views:
+                if disagrees_with_itself(con, query.sql):
+                    outcome.verdict = Verdict.DUCKDB_DISAGREES
+                    return
+                con.execute(f"CREATE TABLE {name} AS {query.sql}")
+        except duckdb.Error as error:
+            outcome.verdict, outcome.detail = Verdict.QUERY_FAILS, str(error)[:1500]
+
+
+def shrink(case: Case, outcome: Outcome) -> tuple[Case, Outcome]:
+    """A smaller case with the same verdict, from which no single piece can be taken."""
+    while True:
+        case = replace(case, batches=case.batches[: outcome.batches_run])
+        for smaller in _smaller(case):
+            if (result := run(smaller)).verdict is outcome.verdict:
+                case, outcome = smaller, result
+                break
+        else:
+            return case, outcome
+
+
+def _smaller(case: Case) -> Iterator[Case]:
+    *lower, (name, top) = case.views
+    if lower:
+        yield replace(case, views=lower)
+        yield replace(case, views=case.views[1:])
+    for part in sorted(top.subqueries(), key=lambda query: len(query.sql)):
+        yield replace(case, views=[*lower, (name, part)])
+    if case.on_read:
+        yield replace(case, on_read=False)
+    for start in reversed(range(1, len(case.batches))):
+        history = [sql for batch in case.batches[:start] for sql in batch]
+        yield replace(case, setup=[*case.setup, *history], batches=case.batches[start:])
+    for i, batch in enumerate(case.batches):
+        for rest in _without_some(batch):
+            kept = [*case.batches[:i], rest, *case.batches[i + 1 :]]
+            yield replace(case, batches=[each for each in kept if each])
+    for rest in _without_some(case.setup):
+        yield replace(case, setup=rest)
+
+
+def _without_some(statements: Sequence[str]) -> Iterator[list[str]]:
+    """`statements` without a run of them: long runs first, and late ones before early ones."""
+    size = len(statements)
+    while size:
+        for end in range(len(statements), 0, -size):
+            yield [*statements[: max(end - size, 0)], *statements[end:]]
+        size //= 2
