@@ -8,7 +8,7 @@ use std::any::{Any, TypeId};
 use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use parking_lot::Mutex;
@@ -81,6 +81,9 @@ pub struct Version {
     pub data: Option<u64>,
 }
 
+/// A setting's name, and a value for it.
+pub type Override = (String, String);
+
 /// A statement that a command has asked for.
 #[derive(Debug)]
 pub struct Statement {
@@ -88,6 +91,8 @@ pub struct Statement {
     pub sql: Arc<str>,
     /// The parameters, if its plan is to be kept.
     pub cached: Option<Vec<Param>>,
+    /// The settings that it runs under. A later one outranks an earlier.
+    pub overrides: Vec<Override>,
     /// Whether the command waits for its rows.
     pub replies: bool,
 }
@@ -96,8 +101,8 @@ pub struct Statement {
 pub trait Session: Send + Sync {
     /// See [`Db::setting`].
     fn setting(&self, name: &str) -> Option<String>;
-    /// See [`Db::override_setting`].
-    fn override_setting(&self, name: &str, value: &str) -> Result<Guard, Error>;
+    /// Whether [`Db::override_setting`] may change this setting.
+    fn can_override(&self, name: &str) -> bool;
     /// See [`Db::version`].
     fn version(&self, catalog: &str) -> Option<Version>;
     /// See [`Db::background`].
@@ -113,9 +118,11 @@ pub trait Background: Send + Sync {
     fn run(&self, start: Start) -> Option<Result<(), Error>>;
 }
 
-/// Undoes a change to the connection when dropped.
+/// Ends an override when dropped.
 #[must_use]
-pub struct Guard(pub Box<dyn Any + Send + Sync>);
+pub struct Guard {
+    _held: Arc<Override>,
+}
 
 /// One value of each type.
 #[derive(Default)]
@@ -125,6 +132,7 @@ pub struct Memory(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
 struct Mailbox {
     statements: VecDeque<Statement>,
     reply: Option<Vec<Row>>,
+    overrides: Vec<Weak<Override>>,
 }
 
 /// Runs SQL on the connection that issued the command.
@@ -166,13 +174,23 @@ impl Db {
 
     /// The connection's value of a setting, or `None` if there is no such setting.
     pub fn setting(&self, name: &str) -> Option<String> {
-        self.session.setting(name)
+        let mut overrides = self.overrides().into_iter();
+        overrides
+            .rfind(|held| held.0.eq_ignore_ascii_case(name))
+            .map(|held| held.1.clone())
+            .or_else(|| self.session.setting(name))
     }
 
-    /// Changes a setting for this connection alone until the guard is dropped, which must be
-    /// after the statements that need it have run. It works under `lock_configuration`.
+    /// Changes a setting for the statements that are queued or awaited while the guard lives.
+    /// It works under `lock_configuration`, and so only for settings that decide what a query
+    /// means or how it is planned. Give `value` as [`Db::setting`] does.
     pub fn override_setting(&self, name: &str, value: &str) -> Result<Guard, Error> {
-        self.session.override_setting(name, value)
+        if !self.session.can_override(name) {
+            return Err(Error(format!("the setting {name} cannot be overridden")));
+        }
+        let held = Arc::new((name.to_owned(), value.to_owned()));
+        self.mailbox.lock().overrides.push(Arc::downgrade(&held));
+        Ok(Guard { _held: held })
     }
 
     /// The state of the attached database `catalog`, or `None` if DuckDB itself does not store
@@ -195,10 +213,17 @@ impl Db {
         self.session.background()
     }
 
+    fn overrides(&self) -> Vec<Override> {
+        let mailbox = self.mailbox.lock();
+        let live = mailbox.overrides.iter().filter_map(Weak::upgrade);
+        live.map(|held| (*held).clone()).collect()
+    }
+
     fn post(&self, sql: Arc<str>, cached: Option<Vec<Param>>, replies: bool) {
         let statement = Statement {
             sql,
             cached,
+            overrides: self.overrides(),
             replies,
         };
         self.mailbox.lock().statements.push_back(statement);

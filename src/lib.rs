@@ -4,8 +4,10 @@
 //! crate decides which statements.
 #![deny(missing_docs, unsafe_code)]
 
+pub mod commands;
 pub mod db;
 pub mod exact_sum;
+mod host;
 pub mod quote;
 pub mod settings;
 pub mod syntax;

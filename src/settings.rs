@@ -54,6 +54,8 @@ pub struct Setting {
     pub domain: Domain,
     /// Its default.
     pub default: &'static str,
+    /// Whether it has one value for the whole instance, and none for a connection.
+    pub global: bool,
 }
 
 /// A value that `SET` refuses.
@@ -71,6 +73,7 @@ const REFRESH_MODE: Setting = Setting {
                   merely because it looks cheaper) or full (always recompute)",
     domain: Domain::Choice(RefreshMode::VARIANTS),
     default: "auto",
+    global: false,
 };
 const ADAPTIVE_REFRESH: Setting = Setting {
     name: "openivm_adaptive_refresh",
@@ -78,18 +81,21 @@ const ADAPTIVE_REFRESH: Setting = Setting {
                   incremental",
     domain: Domain::Flag,
     default: "true",
+    global: false,
 };
 const COST_DECAY: Setting = Setting {
     name: "openivm_cost_decay",
     description: "The weight of older samples in the learned cost model, above 0 and at most 1",
     domain: Domain::Fraction,
     default: "0.9",
+    global: false,
 };
 const SKIP_EMPTY_DELTAS: Setting = Setting {
     name: "openivm_skip_empty_deltas",
     description: "Whether to skip a refresh, or single join terms, where nothing changed",
     domain: Domain::Flag,
     default: "true",
+    global: false,
 };
 const CASCADE_REFRESH: Setting = Setting {
     name: "openivm_cascade_refresh",
@@ -97,12 +103,14 @@ const CASCADE_REFRESH: Setting = Setting {
                   or both",
     domain: Domain::Choice(Cascade::VARIANTS),
     default: "downstream",
+    global: false,
 };
 const DISABLE_DAEMON: Setting = Setting {
     name: "openivm_disable_daemon",
     description: "Whether scheduled refreshes of materialized views are switched off",
     domain: Domain::Flag,
     default: "false",
+    global: true,
 };
 
 /// Every setting.

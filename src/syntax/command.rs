@@ -118,6 +118,16 @@ pub enum Command {
     Ddl(Ddl),
 }
 
+impl Command {
+    /// Whether it may write, and so must take its turn with others that do.
+    pub fn writes(&self) -> bool {
+        !matches!(
+            self,
+            Self::Cost(_) | Self::History(_) | Self::Status(_) | Self::List | Self::Explain(_)
+        )
+    }
+}
+
 /// One of DuckDB's own statements, which has not run. The command runs it, or refuses it.
 /// A command's own statements are never intercepted.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,5 +1,11 @@
 //! Our statements and PRAGMAs, as commands.
 
 mod command;
+mod ddl;
+pub mod pragmas;
+mod statements;
+mod tokens;
 
 pub use command::*;
+pub use statements::{GRAMMAR, parse};
+pub use tokens::{SyntaxError, Token};

@@ -1,0 +1,50 @@
+# The targets follow DuckDB's extension template. Building needs Rust and a C++17 compiler; the rest needs Python 3.
+
+config = $(shell sed -n 's/^set($(1) \(.*\))/\1/p' extension_config.cmake)
+DUCKDB_VERSION := $(call config,DUCKDB_VERSION)
+ABI_TYPE := $(call config,EXTENSION_ABI_TYPE)
+VERSION := v$(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+
+# DuckDB's name for the platform, as `PRAGMA platform` gives it.
+HOST := $(shell rustc -vV | sed -n 's/^host: //p')
+SYSTEM := $(if $(findstring darwin,$(HOST)),osx,linux)
+PLATFORM ?= $(SYSTEM)_$(if $(findstring aarch64,$(HOST)),arm64,amd64)$(if $(findstring musl,$(HOST)),_musl)
+LIBRARY := libopenivm.$(if $(filter osx,$(SYSTEM)),dylib,so)
+
+CARGO_TARGET_DIR ?= target
+PYTHON ?= python3
+VENV := configure/venv
+DUCKDB ?= $(VENV)/bin/duckdb
+RELEASE := build/release/openivm.duckdb_extension
+
+.PHONY: all configure debug release install demo clean
+all: release
+
+# DuckDB's CLI and Python module, of the version that the extension is for.
+configure: $(VENV)/configured
+$(VENV)/configured: extension_config.cmake
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check \
+		duckdb==$(DUCKDB_VERSION:v%=%) duckdb-cli==$(DUCKDB_VERSION:v%=%)
+	touch $@
+
+# An extension is the library and a footer: eight fields of 32 bytes, then 256 for a signature.
+# It is moved into place, since overwriting a loaded library would crash the process that uses it.
+debug release:
+	cargo build --lib $(if $(filter release,$@),--release)
+	@mkdir -p build/$@
+	@{ cat $(CARGO_TARGET_DIR)/$@/$(LIBRARY); \
+		printf '%-32s%-32s%-32s%-32s%-32s%-32s%-32s%-32s%256s' \
+		'' '' '' $(ABI_TYPE) $(VERSION) $(DUCKDB_VERSION) $(PLATFORM) 4 '' | tr ' ' '\000'; } > build/$@/partial
+	@mv build/$@/partial build/$@/openivm.duckdb_extension
+
+# Afterwards `LOAD openivm` works in any DuckDB that allows unsigned extensions.
+install: release configure
+	$(DUCKDB) -unsigned -c "FORCE INSTALL '$(RELEASE)'"
+
+demo: release configure
+	$(DUCKDB) -unsigned -bail -cmd "LOAD './$(RELEASE)'" -cmd ".echo on" < examples/demo.sql
+
+clean:
+	cargo clean
+	rm -rf build configure dist

@@ -1,0 +1,68 @@
+//! The functions of the C++ bridge. Their comments are in `bridge/`.
+
+use std::ffi::c_void;
+
+use libduckdb_sys::v2::*;
+
+macro_rules! opaque {
+    ($($name:ident),*) => {$(
+        #[repr(C)]
+        pub struct $name([u8; 0]);
+    )*};
+}
+opaque!(ClientContext, KeptPlan, Snapshot, WeakInstance);
+
+/// The contents of a config handle.
+pub type ConfigView = [usize; 2];
+
+type Client = *mut ClientContext;
+type Statement = duckdb_v2_sql_statement_handle;
+type Text = duckdb_v2_str;
+type Type = duckdb_v2_logical_type_handle;
+
+unsafe extern "C" {
+    pub fn bridge_register_grammar(client: Client, rule: Text);
+    pub fn bridge_share_grammar(client: Client);
+    pub fn bridge_parser_new(client: Client) -> duckdb_v2_connection_handle;
+    pub fn bridge_parser_drop(parser: duckdb_v2_connection_handle);
+
+    pub fn bridge_client(context: duckdb_v2_context_handle) -> Client;
+    pub fn bridge_connection(client: Client, instance: *const c_void) -> *const c_void;
+    pub fn bridge_factory(client: Client) -> duckdb_v2_factory_handle;
+    pub fn bridge_first_statement(client: Client) -> Text;
+    pub fn bridge_schedule(client: Client, statement: Statement, hidden: bool);
+    pub fn bridge_take_part(statement: Statement) -> Statement;
+    pub fn bridge_column_type(rows: duckdb_v2_column_data_collection_handle, column: idx_t)
+    -> Type;
+
+    pub fn bridge_plan_new() -> *mut KeptPlan;
+    pub fn bridge_plan_drop(plan: *mut KeptPlan);
+    pub fn bridge_plan_prepare(client: Client, plan: *mut KeptPlan);
+    pub fn bridge_plan_execute(
+        client: Client,
+        plan: *mut KeptPlan,
+        statement: Statement,
+        sql: Text,
+    );
+    pub fn bridge_plan_release(client: Client, plan: *mut KeptPlan) -> bool;
+    pub fn bridge_uses_parameter(plan: *mut KeptPlan, name: Text) -> bool;
+    pub fn bridge_parameter_type(plan: *mut KeptPlan, name: Text) -> Type;
+    pub fn bridge_bind(statement: Statement, name: Text, value: duckdb_v2_value_handle);
+
+    pub fn bridge_install_hooks(client: Client, instance: *const c_void);
+    pub fn bridge_weak_new(client: Client) -> *mut WeakInstance;
+    pub fn bridge_weak_drop(weak: *mut WeakInstance);
+    pub fn bridge_enter_background(weak: *mut WeakInstance) -> duckdb_v2_instance_handle;
+    pub fn bridge_leave_background(instance: duckdb_v2_instance_handle);
+    pub fn bridge_version(
+        client: Client,
+        name: Text,
+        database: &mut idx_t,
+        schema: &mut idx_t,
+    ) -> bool;
+
+    pub fn bridge_copy_config(context: duckdb_v2_context_handle, copy: &mut ConfigView);
+    pub fn bridge_override(client: Client, name: Text, value: duckdb_v2_value_handle) -> bool;
+    pub fn bridge_save_settings(client: Client) -> *mut Snapshot;
+    pub fn bridge_restore_settings(client: Client, snapshot: *mut Snapshot);
+}

@@ -1,0 +1,13 @@
+// What DuckDB's C API cannot do. The decisions are made in Rust; `../bridge.rs` declares this file's functions.
+//
+// DuckDB exports no C++ symbols, so the bridge uses only inline functions, virtual functions, data members (private
+// ones too) and what `carried.hpp` defines. The parts form one unit so that DuckDB's headers are compiled once.
+#include "common.hpp"
+
+#include "carried.hpp"
+#include "plans.hpp"
+
+#include "connection.hpp"
+#include "grammar.hpp"
+#include "instance.hpp"
+#include "settings.hpp"

@@ -1,0 +1,195 @@
+// Runs a command's statements inside the user's query.
+//
+// A PRAGMA that expands into several statements runs them as one query in one transaction. Ours expand into two
+// placeholders, and each time a statement ends, Rust puts the next one into the query's list.
+#pragma once
+#include "duckdb/execution/operator/helper/physical_result_collector.hpp"
+#include "duckdb/main/connection_manager.hpp"
+#include "duckdb/main/retained_result_collection.hpp"
+#include "duckdb/parser/statement/multi_statement.hpp"
+#include "duckdb/planner/planner_extension.hpp"
+
+namespace {
+
+const string STATE_KEY = "openivm";
+
+// Owns the Rust side of a DuckDB instance.
+struct InstanceInfo final : PlannerExtensionInfo {
+	explicit InstanceInfo(RustInstance *rust) : rust(rust) {
+	}
+	~InstanceInfo() override {
+		openivm_instance_drop(rust);
+	}
+	RustInstance *rust;
+};
+
+// Lets the C API make values and chunks outside its own callbacks.
+struct Factory final : capiv2::CV2Factory {
+	explicit Factory(ClientContext &context) : context(context) {
+	}
+	DatabaseInstance &GetDatabase() override {
+		return *context.db;
+	}
+	optional_ptr<ClientContext> TryGetClientContext() override {
+		return &context;
+	}
+	void WithTransaction(const std::function<void(ClientContext &)> &action) override {
+		action(context);
+	}
+	ClientContext &context;
+};
+
+// Stands for the next statement. It fails the query if Rust has not replaced it in time.
+struct Unplannable final : SQLStatement {
+	Unplannable() : SQLStatement(StatementType::INVALID_STATEMENT) {
+	}
+	string ToString() const override {
+		return string();
+	}
+	unique_ptr<SQLStatement> Copy() const override {
+		return make_uniq<Unplannable>();
+	}
+};
+
+struct State final : ClientContextState {
+	State(ClientContext &context, RustInstance *instance)
+	    : rust(openivm_connection_new(instance)), factory(context) {
+	}
+	~State() override {
+		openivm_connection_drop(rust, was_last);
+	}
+
+	static State *Find(ClientContext &context) {
+		return context.registered_state->Get<State>(STATE_KEY).get();
+	}
+	static State &Of(ClientContext &context, RustInstance *instance) {
+		return *context.registered_state->GetOrCreate<State>(STATE_KEY, context, instance);
+	}
+
+	void QueryBegin(ClientContext &) override {
+		openivm_query_begin(rust);
+	}
+
+	// DuckDB discards the rows of all statements but the last, so take their collector once it is complete.
+	void OnTaskStop(ClientContext &context) override {
+		if (!hidden) {
+			return;
+		}
+		auto &query = *context.active_query;
+		if (query.executor && query.executor->completed_pipelines >= query.executor->total_pipelines &&
+		    !finished.exchange(true)) {
+			plan = query.prepared;
+			collector = std::move(query.executor->owned_plan);
+		}
+	}
+
+	void StatementEnd(ClientContext &, optional_ptr<ErrorData> error) override {
+		if (!hidden.exchange(false)) {
+			return;
+		}
+		unique_ptr<QueryResult> result;
+		const bool succeeded = finished.exchange(false) && !error && Try([&] {
+			result = collector->Cast<PhysicalResultCollector>().GetResult(*collector->sink_state);
+		});
+		collector.reset();
+		plan.reset();
+		auto rows = succeeded ? result->collection->Cast<ChunkRetainedCollection>().collection.get() : nullptr;
+		openivm_statement_end(rust, succeeded, rows);
+	}
+
+	void QueryEnd(ClientContext &context) override {
+		openivm_query_end(rust, !context.transaction.HasActiveTransaction() && std::exchange(attached, false));
+	}
+
+	RebindQueryInfo OnRebindPreparedStatement(ClientContext &context, BindPreparedStatementCallbackInfo &,
+	                                          RebindQueryInfo verdict) override {
+		if (!executing) {
+			return RebindQueryInfo::DO_NOT_REBIND;
+		}
+		executing->stale = verdict == RebindQueryInfo::ATTEMPT_TO_REBIND || !executing->AssumptionsHold(context);
+		return executing->stale ? RebindQueryInfo::ATTEMPT_TO_REBIND : RebindQueryInfo::DO_NOT_REBIND;
+	}
+
+	RustConnection *rust;
+	Factory factory;
+	// Whether the running statement is a command's, and not the one whose result the user gets.
+	atomic<bool> hidden {false};
+	atomic<bool> finished {false};
+	shared_ptr<PreparedStatementData> plan;
+	unique_ptr<PhysicalOperator> collector;
+	KeptPlan *preparing = nullptr;
+	KeptPlan *executing = nullptr;
+	// Whether the transaction has run ATTACH.
+	bool attached = false;
+	// Whether this was the last connection to close, background ones aside.
+	bool was_last = false;
+};
+
+} // namespace
+
+extern "C" {
+
+ClientContext *bridge_client(duckdb_v2_context_handle context) noexcept {
+	return &capiv2::Convert(context)->context;
+}
+
+RustConnection *bridge_connection(ClientContext *context, RustInstance *instance) noexcept {
+	return State::Of(*context, instance).rust;
+}
+
+capiv2::CV2Factory *bridge_factory(ClientContext *context) noexcept {
+	return &State::Find(*context)->factory;
+}
+
+// The text of the first statement of the query that is beginning.
+duckdb_v2_str bridge_first_statement(ClientContext *context) noexcept {
+	return capiv2::Convert(context->active_query->query);
+}
+
+// Makes `statement` the query's next. Unless it is `hidden` it is also the last, and gives the user's result.
+void bridge_schedule(ClientContext *context, SQLStatement *statement, bool hidden) noexcept {
+	// With two slots the query still counts as expanded, and an unread one means that more is to come.
+	auto &query = *context->active_query;
+	query.statements.clear();
+	query.statements.push_back(nullptr);
+	query.statements.push_back(make_uniq<Unplannable>());
+	query.next_statement = hidden ? 0 : 1;
+	query.statements[query.next_statement].reset(statement);
+	State::Find(*context)->hidden = hidden;
+}
+
+// Takes the next part out of a statement that DuckDB's parser has split into several.
+SQLStatement *bridge_take_part(SQLStatement *statement) noexcept {
+	for (auto &part : statement->Cast<MultiStatement>().statements) {
+		if (part) {
+			return part.release();
+		}
+	}
+	return nullptr;
+}
+
+duckdb_v2_logical_type_handle bridge_column_type(ColumnDataCollection *rows, idx_t column) noexcept {
+	return column < rows->types.size() ? capiv2::ConvertBorrowed(rows->types[column]) : nullptr;
+}
+
+// Has the next statement, a PREPARE, make `plan`.
+void bridge_plan_prepare(ClientContext *context, KeptPlan *plan) noexcept {
+	State::Find(*context)->preparing = plan;
+}
+
+// Has `statement`, an EXECUTE, run `plan`.
+void bridge_plan_execute(ClientContext *context, KeptPlan *plan, SQLStatement *statement, duckdb_v2_str sql) noexcept {
+	State::Find(*context)->executing = plan;
+	context->client_data->prepared_statements[Identifier(PLAN_NAME)] = plan->prepared;
+	statement->query = Text(sql);
+}
+
+// Ends either of those, and tells whether the plan may run again.
+bool bridge_plan_release(ClientContext *context, KeptPlan *plan) noexcept {
+	auto &state = *State::Find(*context);
+	state.preparing = state.executing = nullptr;
+	// Users neither see the plan in duckdb_prepared_statements() nor reach it with EXECUTE.
+	auto entry = context->client_data->prepared_statements.extract(Identifier(PLAN_NAME));
+	return entry && !plan->stale && Try([&] { plan->Keep(*context, std::move(entry.mapped())); });
+}
+}

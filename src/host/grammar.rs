@@ -1,0 +1,159 @@
+//! DuckDB's parser: teaching it our statements, and using it.
+
+use std::cell::Cell;
+use std::ffi::CString;
+use std::ptr::null_mut;
+
+use libduckdb_sys::v2::*;
+
+use super::api::{self, Error, Owned, Parsed, Result, call, get, own};
+use super::bridge::*;
+use super::client::Client;
+use super::pragmas::RUN;
+use crate::quote::literal;
+use crate::syntax::{self, Command, Token};
+
+thread_local! {
+    /// Set while the host parses its own SQL, which is never intercepted.
+    static VERBATIM: Cell<bool> = const { Cell::new(false) };
+}
+
+pub unsafe fn install(context: duckdb_v2_context_handle) -> Result<()> {
+    const ACTIVE: &str = "active_grammar_extensions";
+    let client = Client::new(context);
+    let activate = |list: &str| {
+        client.set(ACTIVE, list).map_err(|cause| {
+            Error(format!(
+                "openivm could not extend the grammar. LOAD it before setting \
+                 lock_configuration, or list {ACTIVE} in allowed_configs. {cause}"
+            ))
+        })
+    };
+    let chosen = api::value_text(&client.setting(ACTIVE)?)?.unwrap_or_default();
+    bridge_register_grammar(client.context, syntax::GRAMMAR.into());
+    // Only this setting gets DuckDB to compile a grammar.
+    activate("[openivm]")?;
+    bridge_share_grammar(client.context);
+    // A connection with extensions of its own, such as the CLI's, keeps them.
+    match chosen.strip_suffix(']') {
+        None | Some("[") => activate("[]"),
+        Some(others) => activate(&format!("{others}, openivm]")),
+    }
+}
+
+/// A connection's parser. It keeps the connection open, so it is never stored.
+pub struct Parser(duckdb_v2_connection_handle);
+
+impl Parser {
+    pub unsafe fn of(client: *mut ClientContext) -> Result<Self> {
+        let parser = Self(bridge_parser_new(client));
+        let open = !parser.0.is_null();
+        open.then_some(parser)
+            .ok_or_else(|| Error("the connection is closing".into()))
+    }
+
+    /// The command that `sql` states, if any.
+    pub unsafe fn command(&self, sql: &str) -> Result<Option<Command>> {
+        use DUCKDB_V2_TOKEN_TYPE::*;
+        let iterator = own!(duckdb_v2_tokenize_sql(self.0, &sql.into()))?;
+        let mut tokens = Vec::new();
+        loop {
+            let (mut kind, mut start, mut length) = (DUCKDB_V2_TOKEN_TYPE_INVALID, 0, 0);
+            call!(duckdb_v2_token_iterator_next(
+                iterator.0,
+                &mut kind,
+                &mut start,
+                &mut length
+            ))?;
+            let (start, end) = (start as usize, (start + length) as usize);
+            match (kind, sql.get(start..end)) {
+                (DUCKDB_V2_TOKEN_TYPE_END_OF_INPUT, _) => break,
+                (DUCKDB_V2_TOKEN_TYPE_COMMENT, _) | (_, None) => {}
+                (_, Some(text)) => tokens.push(Token { text, start }),
+            }
+        }
+        syntax::parse(sql, &tokens).map_err(api::message)
+    }
+
+    /// The one statement in `sql`.
+    pub unsafe fn statement(&self, sql: &str) -> Result<Parsed> {
+        let mut statements = statements(self.0, sql)?.into_iter();
+        match (statements.next(), statements.next()) {
+            (Some(statement), None) => Ok(statement),
+            _ => Err(Error(format!("expected one statement: {sql}"))),
+        }
+    }
+
+    /// The statements in `sql`, with any that DuckDB runs in parts taken apart.
+    pub unsafe fn script(&self, sql: &str) -> Result<Vec<Parsed>> {
+        let mut script = Vec::new();
+        for statement in statements(self.0, sql)? {
+            let kind: DUCKDB_V2_STATEMENT_TYPE =
+                get!(duckdb_v2_sql_statement_get_type(statement.0))?;
+            if kind == DUCKDB_V2_STATEMENT_TYPE::DUCKDB_V2_STATEMENT_TYPE_MULTI {
+                let parts = std::iter::repeat_with(|| Owned(bridge_take_part(statement.0)));
+                script.extend(parts.take_while(|part| !part.0.is_null()));
+            } else {
+                script.push(statement);
+            }
+        }
+        Ok(script)
+    }
+}
+
+impl Drop for Parser {
+    fn drop(&mut self) {
+        unsafe { bridge_parser_drop(self.0) }
+    }
+}
+
+/// The statements in `sql`, none of them intercepted.
+pub unsafe fn statements(
+    connection: duckdb_v2_connection_handle,
+    sql: &str,
+) -> Result<Vec<Parsed>> {
+    let sql = CString::new(sql).map_err(|_| Error("a statement holds a NUL character".into()))?;
+    let iterator = own!(duckdb_v2_parse_sql(connection, sql.as_ptr(), false))?;
+    let outer = VERBATIM.replace(true);
+    let statements = std::iter::repeat_with(|| own!(duckdb_v2_statement_iterator_next(iterator.0)))
+        .take_while(|next| {
+            !next
+                .as_ref()
+                .is_ok_and(|statement: &Parsed| statement.0.is_null())
+        })
+        .collect();
+    VERBATIM.set(outer);
+    statements
+}
+
+/// Offered the text of each statement that DuckDB's parser has matched. Gives the PRAGMA that is
+/// to run in its place, or null.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn openivm_claim(
+    client: *mut ClientContext,
+    sql: duckdb_v2_str,
+) -> duckdb_v2_sql_statement_handle {
+    let bytes: &[u8] = api::borrow(sql.ptr.cast(), sql.len);
+    let starts_with = |word: &str| {
+        let start = bytes.get(..word.len());
+        start.is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    if VERBATIM.get()
+        || !["CREATE", "REFRESH", "ALTER", "DROP"]
+            .into_iter()
+            .any(starts_with)
+    {
+        return null_mut();
+    }
+    let claim = || {
+        let (parser, sql) = (Parser::of(client)?, api::text(sql));
+        match parser.command(&sql) {
+            Ok(None | Some(Command::Ddl(_))) => Ok(null_mut()),
+            // The PRAGMA reads the text again, and so reports any error.
+            _ => Ok(parser
+                .statement(&format!("PRAGMA {RUN}({})", literal(&sql)))?
+                .release()),
+        }
+    };
+    api::catching(claim).unwrap_or(null_mut())
+}

@@ -1,0 +1,141 @@
+//! A connection's kept plans. `bridge/plans.hpp` says why they are right for any data.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use libduckdb_sys::v2::*;
+use lru::LruCache;
+
+use super::api::{Parsed, Result, Value, own};
+use super::bridge::*;
+use super::client::Client;
+use super::connection::Task;
+use super::grammar::Parser;
+use crate::db::{Override, Param, Statement};
+use crate::quote::literal;
+
+/// As in `bridge/plans.hpp`.
+const PLAN_NAME: &str = "openivm_kept_plan";
+const MOST_PLANS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+
+type Key = (Arc<str>, Vec<Override>);
+
+struct Plan(*mut KeptPlan);
+
+impl Drop for Plan {
+    fn drop(&mut self) {
+        unsafe { bridge_plan_drop(self.0) }
+    }
+}
+
+pub struct Plans {
+    kept: LruCache<Key, Plan>,
+    /// The plan that the running statement makes or runs.
+    in_use: Option<(Key, Plan)>,
+}
+
+/// What to run for a cached statement.
+pub enum Step {
+    /// Run this first, and then ask again.
+    Prepare(Parsed),
+    Execute(Parsed),
+}
+
+impl Plans {
+    pub fn new() -> Self {
+        Self {
+            kept: LruCache::sparse(MOST_PLANS),
+            in_use: None,
+        }
+    }
+
+    /// `params` are those of `statement`.
+    pub unsafe fn step(
+        &mut self,
+        client: &Client,
+        statement: &Statement,
+        params: &[Param],
+    ) -> Result<Step> {
+        let (parser, sql) = (Parser::of(client.context)?, &*statement.sql);
+        let key = (statement.sql.clone(), statement.overrides.clone());
+        let Some(plan) = self.kept.pop(&key) else {
+            let prepare = parser.statement(&format!("PREPARE {PLAN_NAME} AS {sql}"))?;
+            let plan = Plan(bridge_plan_new());
+            bridge_plan_prepare(client.context, plan.0);
+            self.in_use = Some((key, plan));
+            return Ok(Step::Prepare(prepare));
+        };
+        let execute = parser.statement(&format!("EXECUTE {PLAN_NAME}"))?;
+        for (number, param) in (1..).zip(params) {
+            let name = u32::to_string(&number);
+            let kind = bridge_parameter_type(plan.0, (&name).into());
+            // A caller may pass more parameters than this statement uses.
+            if bridge_uses_parameter(plan.0, (&name).into()) {
+                bridge_bind(execute.0, (&name).into(), value(client, param, kind)?.0);
+            }
+        }
+        bridge_plan_execute(client.context, plan.0, execute.0, sql.into());
+        self.in_use = Some((key, plan));
+        Ok(Step::Execute(execute))
+    }
+
+    /// Call when any statement has ended.
+    pub unsafe fn release(&mut self, client: &Client, succeeded: bool) {
+        if let Some((key, plan)) = self.in_use.take()
+            && bridge_plan_release(client.context, plan.0)
+            && succeeded
+        {
+            self.kept.put(key, plan);
+        }
+    }
+}
+
+/// `param` as a value of the type that the plan expects, if it expects one. DuckDB would plan
+/// anew for any other.
+unsafe fn value(
+    client: &Client,
+    param: &Param,
+    kind: duckdb_v2_logical_type_handle,
+) -> Result<Value> {
+    let factory = client.factory();
+    let value = match param {
+        Param::Int(number) => own!(duckdb_v2_value_create_bigint(factory, *number)),
+        Param::Float(number) => own!(duckdb_v2_value_create_double(factory, *number)),
+        Param::Text(text) => own!(duckdb_v2_value_create_varchar(factory, &text.into())),
+        Param::Null => {
+            let text = own!(duckdb_v2_factory_create_type_from_text(
+                factory,
+                &"VARCHAR".into()
+            ))?;
+            own!(duckdb_v2_value_create_null(factory, text.0))
+        }
+    }?;
+    match kind.is_null() {
+        true => Ok(value),
+        false => own!(duckdb_v2_value_cast(factory, value.0, kind)),
+    }
+}
+
+/// Runs `sql` on a kept plan and gives each of its rows as one text.
+pub fn diagnosis(sql: &str) -> Task {
+    let sql = Arc::from(sql);
+    let job = async move |db: crate::db::Db| {
+        let rows = db.query_cached(&sql, &[]).await;
+        let rows = rows.iter().map(|row| {
+            let values: Vec<_> = row
+                .0
+                .iter()
+                .map(|v| v.as_deref().unwrap_or("NULL"))
+                .collect();
+            literal(&values.join(" "))
+        });
+        let rows = rows.collect::<Vec<_>>().join(", ");
+        Ok(Some(format!(
+            "SELECT unnest([{rows}]::VARCHAR[]) AS result"
+        )))
+    };
+    Task {
+        takes_turn: false,
+        start: Box::new(|db| Box::pin(async move { job(db).await })),
+    }
+}
