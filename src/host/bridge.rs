@@ -37,7 +37,12 @@ unsafe extern "C" {
 
     pub fn bridge_plan_new() -> *mut KeptPlan;
     pub fn bridge_plan_drop(plan: *mut KeptPlan);
-    pub fn bridge_plan_prepare(client: Client, plan: *mut KeptPlan);
+    pub fn bridge_plan_prepare(
+        client: Client,
+        plan: *mut KeptPlan,
+        statement: Statement,
+        body: Statement,
+    );
     pub fn bridge_plan_execute(
         client: Client,
         plan: *mut KeptPlan,

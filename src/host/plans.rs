@@ -59,9 +59,10 @@ impl Plans {
         let (parser, sql) = (Parser::of(client.context)?, &*statement.sql);
         let key = (statement.sql.clone(), statement.overrides.clone());
         let Some(plan) = self.kept.pop(&key) else {
-            let prepare = parser.statement(&format!("PREPARE {PLAN_NAME} AS {sql}"))?;
+            let prepare = parser.statement(&format!("PREPARE {PLAN_NAME} AS SELECT 1"))?;
+            let body = parser.statement(sql)?;
             let plan = Plan(bridge_plan_new());
-            bridge_plan_prepare(client.context, plan.0);
+            bridge_plan_prepare(client.context, plan.0, prepare.0, body.release());
             self.in_use = Some((key, plan));
             return Ok(Step::Prepare(prepare));
         };

@@ -7,6 +7,7 @@
 #include "duckdb/main/connection_manager.hpp"
 #include "duckdb/main/retained_result_collection.hpp"
 #include "duckdb/parser/statement/multi_statement.hpp"
+#include "duckdb/parser/statement/prepare_statement.hpp"
 #include "duckdb/planner/planner_extension.hpp"
 
 namespace {
@@ -172,9 +173,11 @@ duckdb_v2_logical_type_handle bridge_column_type(ColumnDataCollection *rows, idx
 	return column < rows->types.size() ? capiv2::ConvertBorrowed(rows->types[column]) : nullptr;
 }
 
-// Has the next statement, a PREPARE, make `plan`.
-void bridge_plan_prepare(ClientContext *context, KeptPlan *plan) noexcept {
+// Has `statement`, a PREPARE, make `plan` for `body`, which it takes. The grammar would not let it have a MERGE.
+void bridge_plan_prepare(ClientContext *context, KeptPlan *plan, SQLStatement *statement, SQLStatement *body) noexcept {
 	State::Find(*context)->preparing = plan;
+	statement->query = body->query;
+	statement->Cast<PrepareStatement>().statement.reset(body);
 }
 
 // Has `statement`, an EXECUTE, run `plan`.
