@@ -17,7 +17,7 @@ VENV := configure/venv
 DUCKDB ?= $(VENV)/bin/duckdb
 RELEASE := build/release/openivm.duckdb_extension
 
-.PHONY: all configure debug release install demo clean
+.PHONY: all configure debug release install demo tools test test-unit test-sql test-python lint bench wheel clean
 all: release
 
 # DuckDB's CLI and Python module, of the version that the extension is for.
@@ -44,6 +44,38 @@ install: release configure
 
 demo: release configure
 	$(DUCKDB) -unsigned -bail -cmd "LOAD './$(RELEASE)'" -cmd ".echo on" < examples/demo.sql
+
+# The Python packages of the tests, the linters and the benchmarks.
+tools: $(VENV)/tools
+$(VENV)/tools: tests/requirements.txt $(VENV)/configured
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+# docs/testing.md describes the targets from here on.
+OPENIVM_EXTENSION ?= build/debug/openivm.duckdb_extension
+test: test-unit test-sql test-python
+
+test-unit:
+	cargo test
+
+test-sql: debug configure
+	OPENIVM_EXTENSION=$(OPENIVM_EXTENSION) DUCKDB=$(DUCKDB) cargo run --quiet --package sql-tests -- $(FILTER)
+
+test-python: debug tools
+	OPENIVM_EXTENSION=$(OPENIVM_EXTENSION) $(VENV)/bin/python -m pytest $(ARGS)
+
+lint: tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+
+bench: release tools
+	$(VENV)/bin/python -m benches $(ARGS)
+
+wheel: configure
+	$(VENV)/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir dist .
 
 clean:
 	cargo clean

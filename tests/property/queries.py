@@ -102,13 +102,14 @@ class Queries:
     def asof_join(self, depth: int) -> Query:
         left, child = self._pair(depth)
         # Grouped, so that no two rows are equally near.
-        keys = [(self._over(child).scalar(Kind.INT), Kind.INT) for _ in range(2)]
-        items = [*keys, self._over(child).aggregate()]
-        right = self._select(items, f"FROM {child} GROUP BY 1, 2", child.rows, child)
+        over, has_key = self._over(child), self.random.random() < 0.7
+        items = [*((over.scalar(Kind.INT), Kind.INT) for _ in range(1 + has_key)), over.aggregate()]
+        rest = f"FROM {child} GROUP BY {'1, 2' if has_key else '1'}"
+        right = self._select(items, rest, child.rows, child)
         key, time = self.random.choices(self._of_kind(left, Kind.INT), k=2)
-        condition = f"{time} {self.random.choice(['>=', '>', '<=', '<'])} {right.columns[1].name}"
-        if self.random.random() < 0.7:
-            condition += f" AND {key} = {right.columns[0].name}"
+        condition = f"{time} {self.random.choice(['>=', '>', '<=', '<'])} {right.columns[0].name}"
+        if has_key:
+            condition += f" AND {key} = {right.columns[1].name}"
         keyword = self.random.choice(["ASOF", "ASOF LEFT"])
         return self._joined(left, right, f"FROM {left} {keyword} JOIN {right} ON {condition}")
 
