@@ -5,7 +5,7 @@
 //! is dropped and the user gets DuckDB's error.
 
 use std::any::{Any, TypeId};
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, Weak};
@@ -95,6 +95,8 @@ pub struct Statement {
     pub overrides: Vec<Override>,
     /// Whether the command waits for its rows.
     pub replies: bool,
+    /// Whether [`Db::next_transaction`] came just before it.
+    pub moves_on: bool,
 }
 
 /// What the host can tell or do on the caller's connection without running a statement.
@@ -105,6 +107,10 @@ pub trait Session: Send + Sync {
     fn can_override(&self, name: &str) -> bool;
     /// See [`Db::version`].
     fn version(&self, catalog: &str) -> Option<Version>;
+    /// See [`Db::overtaken`].
+    fn overtaken(&self, catalog: &str) -> bool;
+    /// See [`Db::search_path`].
+    fn search_path(&self) -> Vec<(String, String)>;
     /// See [`Db::background`].
     fn background(&self) -> Arc<dyn Background>;
     /// The memory of this DuckDB instance.
@@ -124,14 +130,25 @@ pub struct Guard {
     _held: Arc<Override>,
 }
 
-/// One value of each type.
+/// What the commands of one DuckDB instance remember.
 #[derive(Default)]
-pub struct Memory(Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>);
+pub struct Memory {
+    values: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
+    watched: Mutex<HashSet<String>>,
+}
+
+impl Memory {
+    /// Whether [`Db::watch`] has been given this name.
+    pub fn watches(&self, name: &str) -> bool {
+        self.watched.lock().contains(&name.to_ascii_lowercase())
+    }
+}
 
 #[derive(Default)]
 struct Mailbox {
     statements: VecDeque<Statement>,
     reply: Option<Vec<Row>>,
+    moving_on: bool,
     overrides: Vec<Weak<Override>>,
 }
 
@@ -199,9 +216,34 @@ impl Db {
         self.session.version(catalog)
     }
 
+    /// Whether another transaction may have committed a write to `catalog` since this one's
+    /// snapshot. DuckDB counts the commits of readers too.
+    pub fn overtaken(&self, catalog: &str) -> bool {
+        self.session.overtaken(catalog)
+    }
+
+    /// The catalog and schema of each place where the connection looks for an unqualified name,
+    /// in order, `temp` and `system` aside. New objects go to the first.
+    pub fn search_path(&self) -> Vec<(String, String)> {
+        self.session.search_path()
+    }
+
+    /// Lets the statements from here on write to another database than those so far, if the
+    /// transaction is the command's own. Each database then commits by itself, at the end.
+    pub fn next_transaction(&self) {
+        self.mailbox.lock().moving_on = true;
+    }
+
+    /// From now on, DDL that names a table, view or schema called `name`, wherever it is, becomes
+    /// a command. DuckDB runs all other DDL as if the extension were not there.
+    pub fn watch(&self, name: &str) {
+        let mut watched = self.session.memory().watched.lock();
+        watched.insert(name.to_ascii_lowercase());
+    }
+
     /// This DuckDB instance's one `T`, which is dropped when the instance closes.
     pub fn shared<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
-        let mut values = self.session.memory().0.lock();
+        let mut values = self.session.memory().values.lock();
         let value = values
             .entry(TypeId::of::<T>())
             .or_insert_with(|| Arc::new(T::default()));
@@ -220,11 +262,13 @@ impl Db {
     }
 
     fn post(&self, sql: Arc<str>, cached: Option<Vec<Param>>, replies: bool) {
+        let overrides = self.overrides();
         let statement = Statement {
             sql,
             cached,
-            overrides: self.overrides(),
+            overrides,
             replies,
+            moves_on: std::mem::take(&mut self.mailbox.lock().moving_on),
         };
         self.mailbox.lock().statements.push_back(statement);
     }

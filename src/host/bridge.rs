@@ -21,7 +21,7 @@ type Text = duckdb_v2_str;
 type Type = duckdb_v2_logical_type_handle;
 
 unsafe extern "C" {
-    pub fn bridge_register_grammar(client: Client, rule: Text);
+    pub fn bridge_register_grammar(client: Client, instance: *const c_void, rule: Text);
     pub fn bridge_share_grammar(client: Client);
     pub fn bridge_parser_new(client: Client) -> duckdb_v2_connection_handle;
     pub fn bridge_parser_drop(parser: duckdb_v2_connection_handle);
@@ -59,11 +59,20 @@ unsafe extern "C" {
     pub fn bridge_weak_drop(weak: *mut WeakInstance);
     pub fn bridge_enter_background(weak: *mut WeakInstance) -> duckdb_v2_instance_handle;
     pub fn bridge_leave_background(instance: duckdb_v2_instance_handle);
+
     pub fn bridge_version(
         client: Client,
         name: Text,
         database: &mut idx_t,
         schema: &mut idx_t,
+    ) -> bool;
+    pub fn bridge_overtaken(client: Client, name: Text) -> bool;
+    pub fn bridge_move_on(client: Client);
+    pub fn bridge_search_path(
+        client: Client,
+        i: idx_t,
+        catalog: &mut Text,
+        schema: &mut Text,
     ) -> bool;
 
     pub fn bridge_copy_config(context: duckdb_v2_context_handle, copy: &mut ConfigView);

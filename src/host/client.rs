@@ -125,6 +125,16 @@ impl Client {
     }
 }
 
+/// See [`crate::db::Db::search_path`].
+pub unsafe fn search_path(client: *mut ClientContext) -> Vec<(String, String)> {
+    let (mut catalog, mut schema) = Default::default();
+    let entries = (0..).map_while(|i| {
+        bridge_search_path(client, i, &mut catalog, &mut schema)
+            .then(|| (api::text(catalog).into(), api::text(schema).into()))
+    });
+    entries.collect()
+}
+
 /// A command's access to its connection. The connection is lent only while the command is being
 /// polled, so a handle that outlives its command is harmless.
 pub struct Loan {
@@ -159,6 +169,17 @@ impl Session for Loan {
             schema,
             data: None,
         })
+    }
+
+    fn overtaken(&self, catalog: &str) -> bool {
+        let overtaken =
+            |client: Client| unsafe { bridge_overtaken(client.context, catalog.into()) };
+        self.client.lock().is_none_or(overtaken)
+    }
+
+    fn search_path(&self) -> Vec<(String, String)> {
+        let client = self.client.lock();
+        client.map_or_else(Vec::new, |client| unsafe { search_path(client.context) })
     }
 
     fn background(&self) -> Arc<dyn Background> {

@@ -206,6 +206,9 @@ impl Run {
     ) -> Result<()> {
         self.overridden = self.client.apply(&statement.overrides)?;
         self.replies = statement.replies;
+        if statement.moves_on {
+            bridge_move_on(self.client.context);
+        }
         let Some(params) = &statement.cached else {
             self.parsed = parser.script(&statement.sql)?.into();
             return Ok(());

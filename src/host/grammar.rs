@@ -9,16 +9,17 @@ use libduckdb_sys::v2::*;
 use super::api::{self, Error, Owned, Parsed, Result, call, get, own};
 use super::bridge::*;
 use super::client::Client;
+use super::instance::Instance;
 use super::pragmas::RUN;
 use crate::quote::literal;
-use crate::syntax::{self, Command, Token};
+use crate::syntax::{self, Command, Name, Token};
 
 thread_local! {
     /// Set while the host parses its own SQL, which is never intercepted.
     static VERBATIM: Cell<bool> = const { Cell::new(false) };
 }
 
-pub unsafe fn install(context: duckdb_v2_context_handle) -> Result<()> {
+pub unsafe fn install(context: duckdb_v2_context_handle, instance: &Instance) -> Result<()> {
     const ACTIVE: &str = "active_grammar_extensions";
     let client = Client::new(context);
     let activate = |list: &str| {
@@ -30,7 +31,11 @@ pub unsafe fn install(context: duckdb_v2_context_handle) -> Result<()> {
         })
     };
     let chosen = api::value_text(&client.setting(ACTIVE)?)?.unwrap_or_default();
-    bridge_register_grammar(client.context, syntax::GRAMMAR.into());
+    bridge_register_grammar(
+        client.context,
+        (&raw const *instance).cast(),
+        syntax::GRAMMAR.into(),
+    );
     // Only this setting gets DuckDB to compile a grammar.
     activate("[openivm]")?;
     bridge_share_grammar(client.context);
@@ -130,6 +135,7 @@ pub unsafe fn statements(
 /// to run in its place, or null.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn openivm_claim(
+    instance: &Instance,
     client: *mut ClientContext,
     sql: duckdb_v2_str,
 ) -> duckdb_v2_sql_statement_handle {
@@ -145,10 +151,18 @@ unsafe extern "C" fn openivm_claim(
     {
         return null_mut();
     }
+    let watched = |name: &Name| {
+        name.0
+            .last()
+            .is_some_and(|last| instance.memory.watches(last))
+    };
     let claim = || {
         let (parser, sql) = (Parser::of(client)?, api::text(sql));
         match parser.command(&sql) {
-            Ok(None | Some(Command::Ddl(_))) => Ok(null_mut()),
+            Ok(None) => Ok(null_mut()),
+            Ok(Some(Command::Ddl(ddl))) if !ddl.action.names().iter().any(watched) => {
+                Ok(null_mut())
+            }
             // The PRAGMA reads the text again, and so reports any error.
             _ => Ok(parser
                 .statement(&format!("PRAGMA {RUN}({})", literal(&sql)))?

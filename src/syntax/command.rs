@@ -164,11 +164,29 @@ pub enum Action {
         /// `CASCADE`
         cascade: bool,
     },
-    /// `CREATE OR REPLACE TABLE` or `CREATE OR REPLACE VIEW`
+    /// `CREATE OR REPLACE VIEW`
     Replace {
-        /// The table or view.
+        /// The view.
         name: Name,
     },
+    /// `CREATE TABLE` with foreign keys
+    Reference {
+        /// The tables that they refer to.
+        parents: Vec<Name>,
+    },
+}
+
+impl Action {
+    /// The tables, views or schemas that it bears on.
+    pub fn names(&self) -> &[Name] {
+        match self {
+            Self::Alter { name, .. }
+            | Self::Drop { name, .. }
+            | Self::DropSchema { name, .. }
+            | Self::Replace { name } => std::slice::from_ref(name),
+            Self::Reference { parents } => parents,
+        }
+    }
 }
 
 /// The change that an `ALTER` makes.

@@ -15,6 +15,13 @@ pub fn parse(cursor: &mut Cursor<'_>) -> Option<Action> {
         let name = cursor.name().ok()?;
         return Some(Action::Replace { name });
     }
+    if cursor.eat("CREATE TABLE") || cursor.eat("CREATE OR REPLACE TABLE") {
+        let mut parents = Vec::new();
+        while cursor.seek("REFERENCES") {
+            parents.extend(cursor.name());
+        }
+        return (!parents.is_empty()).then_some(Action::Reference { parents });
+    }
     let kind = ["DROP TABLE", "DROP VIEW", "DROP SCHEMA"]
         .into_iter()
         .find(|words| cursor.eat(words))?;

@@ -68,6 +68,17 @@ impl<'a> Cursor<'a> {
         found
     }
 
+    /// Passes over everything up to and including the next `word`, if there is one.
+    pub fn seek(&mut self, word: &str) -> bool {
+        while !self.eat(word) {
+            let [_, rest @ ..] = self.tokens else {
+                return false;
+            };
+            self.tokens = rest;
+        }
+        true
+    }
+
     pub fn expect(&mut self, words: &str) -> Result<(), SyntaxError> {
         let found = self.eat(words);
         found.then_some(()).ok_or_else(|| self.error(words))

@@ -5,6 +5,7 @@
 #include "common.hpp"
 
 #include "carried.hpp"
+#include "catalog.hpp"
 #include "plans.hpp"
 
 #include "connection.hpp"

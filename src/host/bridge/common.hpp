@@ -20,7 +20,7 @@ void openivm_connection_drop(RustConnection *, bool was_last);
 void openivm_query_begin(RustConnection *);
 void openivm_statement_end(RustConnection *, bool finished, ColumnDataCollection *rows);
 void openivm_query_end(RustConnection *, bool attached);
-SQLStatement *openivm_claim(ClientContext *, duckdb_v2_str sql);
+SQLStatement *openivm_claim(RustInstance *, ClientContext *, duckdb_v2_str sql);
 }
 
 // The C API reads only the first member of a connection handle when it parses or tokenizes, and only the first member

@@ -8,7 +8,8 @@ namespace {
 
 // Offers the text of each top-level statement to Rust, and transforms it as DuckDB does if Rust declines.
 struct Offer final : TransformProcess {
-	Offer(PEGTransformer &transformer, ParseResult &match) : transformer(transformer), match(match) {
+	Offer(PEGTransformer &transformer, ParseResult &match, RustInstance *instance)
+	    : transformer(transformer), match(match), instance(instance) {
 	}
 
 	TransformStep Resume(arena_ptr<TransformResultValue> transformed) override {
@@ -19,7 +20,7 @@ struct Offer final : TransformProcess {
 		auto at = match.GetLocation();
 		if (source && transformer.options.context) {
 			auto sql = std::string_view(*source).substr(at.offset, at.length);
-			if (auto claimed = openivm_claim(transformer.options.context.get(), capiv2::Convert(sql))) {
+			if (auto claimed = openivm_claim(instance, transformer.options.context.get(), capiv2::Convert(sql))) {
 				return TransformStep({}, transformer.MakeResult<unique_ptr<SQLStatement>>(unique_ptr<SQLStatement>(claimed)));
 			}
 		}
@@ -29,15 +30,17 @@ struct Offer final : TransformProcess {
 
 	PEGTransformer &transformer;
 	ParseResult &match;
+	RustInstance *instance;
 };
 
 struct Grammar final : GrammarExtension {
-	explicit Grammar(string rule) : GrammarExtension("openivm", "Materialized view statements"), rule(std::move(rule)) {
+	Grammar(RustInstance *instance, string rule)
+	    : GrammarExtension("openivm", "Materialized view statements"), instance(instance), rule(std::move(rule)) {
 	}
 
 	vector<GrammarChange> GetChanges() const override {
-		auto offer = [](PEGTransformer &transformer, ParseResult &match) {
-			return transformer.MakeProcess<Offer>(transformer, match);
+		auto offer = [instance = instance](PEGTransformer &transformer, ParseResult &match) {
+			return transformer.MakeProcess<Offer>(transformer, match, instance);
 		};
 		return {Change(GrammarChangeType::ADD_RULE, "OpenivmStatement", rule),
 		        Change(GrammarChangeType::ADD_RULE, "OpenivmOffer", "OpenivmStatement / Statement", offer),
@@ -49,13 +52,14 @@ struct Grammar final : GrammarExtension {
 		return GrammarChange(type, name, name + " <- " + body, std::move(transform), nullptr, nullptr, false, false);
 	}
 
+	RustInstance *instance;
 	string rule;
 };
 
 } // namespace
 
-extern "C" void bridge_register_grammar(ClientContext *context, duckdb_v2_str rule) noexcept {
-	shared_ptr<GrammarExtension> grammar = make_shared_ptr<Grammar>(Text(rule));
+extern "C" void bridge_register_grammar(ClientContext *context, RustInstance *instance, duckdb_v2_str rule) noexcept {
+	shared_ptr<GrammarExtension> grammar = make_shared_ptr<Grammar>(instance, Text(rule));
 	// It is there already if an earlier LOAD failed.
 	Try([&] { context->db->config.callback_manager->Register(grammar); });
 }

@@ -82,22 +82,4 @@ void bridge_leave_background(InstanceView *view) noexcept {
 	delete view;
 	in_background = false;
 }
-
-// The identity of an attached DuckDB database, and the version of its catalog in this transaction.
-bool bridge_version(ClientContext *context, duckdb_v2_str name, idx_t *database, idx_t *schema) noexcept {
-	const Identifier key(Text(name));
-	shared_ptr<AttachedDatabase> attached;
-	if (key == TEMP_CATALOG) {
-		attached = context->client_data->temporary_objects;
-	} else {
-		auto &manager = *context->db->db_manager;
-		lock_guard<mutex> lock(manager.databases_lock);
-		auto entry = manager.databases.find(key);
-		attached = entry == manager.databases.end() ? nullptr : entry->second;
-	}
-	return attached && attached->catalog->IsDuckCatalog() && Try([&] {
-		       *database = attached->oid;
-		       *schema = attached->catalog->GetCatalogVersion(*context).GetIndex();
-	       });
-}
 }
