@@ -8,6 +8,8 @@ pub mod commands;
 pub mod db;
 pub mod exact_sum;
 mod host;
+pub mod plan;
 pub mod quote;
+pub mod rewrite;
 pub mod settings;
 pub mod syntax;

@@ -1,0 +1,269 @@
+//! What can be known of a plan's rows: keys, NULLs and sizes.
+
+use super::expr::{DISTINCT, NOT_DISTINCT};
+use super::{Col, Expr, Facts, MatchKind, Node, Op, Plan};
+
+/// An equality between an expression over one side of a join and one over the other.
+#[derive(Clone, Debug)]
+pub(crate) struct KeyPair {
+    pub own: Expr,
+    pub other: Expr,
+    /// Whether NULL matches NULL.
+    pub null_safe: bool,
+}
+
+impl KeyPair {
+    pub fn predicate(&self) -> Expr {
+        self.own.clone().compare(
+            if self.null_safe { NOT_DISTINCT } else { "=" },
+            self.other.clone(),
+        )
+    }
+}
+
+/// The equalities among `on` that can drive a hash join of `own` with `other`.
+pub(crate) fn key_pairs(on: &[Expr], own: &[Col], other: &[Col]) -> Vec<KeyPair> {
+    on.iter()
+        .filter_map(|predicate| predicate.key_pair(own, other))
+        .collect()
+}
+
+impl Expr {
+    pub(crate) fn key_pair(&self, own: &[Col], other: &[Col]) -> Option<KeyPair> {
+        let Op::Compare(operator @ ("=" | NOT_DISTINCT)) = self.op else {
+            return None;
+        };
+        let over = |side: &Self, cols| side.reads_any(cols) && side.reads_only(cols);
+        let sides = [
+            (&self.args[0], &self.args[1]),
+            (&self.args[1], &self.args[0]),
+        ];
+        let (own, other) = sides
+            .into_iter()
+            .find(|(a, b)| over(a, own) && over(b, other))?;
+        Some(KeyPair {
+            own: own.clone(),
+            other: other.clone(),
+            null_safe: operator == NOT_DISTINCT,
+        })
+    }
+
+    /// Whether this expression is NULL whenever all of `cols` are.
+    pub(crate) fn is_null_with(&self, cols: &[Col]) -> bool {
+        match &self.op {
+            Op::Col(col) => cols.contains(col),
+            Op::Compare(NOT_DISTINCT | DISTINCT) => false,
+            Op::In => self.args[0].is_null_with(cols),
+            Op::Compare(_) | Op::Cast | Op::Not => {
+                self.args.iter().any(|arg| arg.is_null_with(cols))
+            }
+            _ => {
+                matches!(self.function(), "+" | "-" | "*" | "/" | "~~")
+                    && self.args.iter().any(|arg| arg.is_null_with(cols))
+            }
+        }
+    }
+
+    /// Whether this predicate is never true when all of `cols` are NULL.
+    pub(crate) fn rejects_nulls(&self, cols: &[Col]) -> bool {
+        match (&self.op, self.args.first()) {
+            (Op::Not, Some(test)) if test.op == Op::IsNull => test.args[0].is_null_with(cols),
+            (Op::And, _) => self.args.iter().any(|arg| arg.rejects_nulls(cols)),
+            (Op::Or, _) => self.args.iter().all(|arg| arg.rejects_nulls(cols)),
+            _ => self.is_null_with(cols),
+        }
+    }
+}
+
+fn definition<'a, T>(items: &'a [(Col, T)], col: &Col) -> Option<&'a T> {
+    items
+        .iter()
+        .find(|(defined, _)| defined == col)
+        .map(|(_, definition)| definition)
+}
+
+impl Plan {
+    /// Whether no two rows agree on all of `cols`.
+    pub(crate) fn is_unique_on(&self, cols: &[Col]) -> bool {
+        match self.node() {
+            Node::Scan { fields, facts, .. } => {
+                let covered = |name: &String| {
+                    fields
+                        .iter()
+                        .any(|(col, field)| **field == **name && cols.contains(col))
+                };
+                facts.keys.iter().any(|key| key.iter().all(covered))
+            }
+            Node::Values { rows, .. } => rows.len() <= 1,
+            Node::Filter { input, .. } => input.is_unique_on(cols),
+            Node::Project { input, items } => {
+                let below = cols
+                    .iter()
+                    .filter_map(|col| definition(items, col)?.as_col().cloned());
+                input.is_unique_on(&below.collect::<Vec<_>>())
+            }
+            Node::Match {
+                kind,
+                left,
+                right,
+                on,
+            } => {
+                left.is_unique_on(cols)
+                    && (*kind != MatchKind::Left || right.matches_once(on, left.cols()))
+            }
+            Node::Aggregate { keys, .. } => keys.iter().all(|key| cols.contains(key)),
+            Node::Window {
+                input,
+                partition,
+                calls,
+                keep,
+            } => {
+                let first_only = *keep == Some(1) && calls[0].1.name == "row_number";
+                (first_only && partition.iter().all(|key| cols.contains(key)))
+                    || input.is_unique_on(cols)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a row with the columns `other` matches at most one row of this plan under `on`.
+    pub(crate) fn matches_once(&self, on: &[Expr], other: &[Col]) -> bool {
+        let pairs = key_pairs(on, self.cols(), other);
+        self.is_unique_on(
+            &pairs
+                .iter()
+                .filter_map(|pair| pair.own.as_col().cloned())
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    pub(crate) fn has_exactly_one_row(&self) -> bool {
+        match self.node() {
+            Node::Values { rows, .. } => rows.len() == 1,
+            Node::Project { input, .. } => input.has_exactly_one_row(),
+            Node::Join { inputs, on } => {
+                on.is_empty() && inputs.iter().all(Self::has_exactly_one_row)
+            }
+            Node::Aggregate { keys, .. } => keys.is_empty(),
+            _ => false,
+        }
+    }
+
+    /// Whether `expr` is NULL for no row.
+    pub(crate) fn never_null(&self, expr: &Expr) -> bool {
+        match &expr.op {
+            Op::Col(col) => self.col_never_null(col),
+            Op::Literal(_) | Op::IsNull => true,
+            Op::Coalesce => expr.args.iter().any(|arg| self.never_null(arg)),
+            _ if expr.op == Op::Cast && expr.ty.digits().is_none() => false,
+            _ => {
+                (expr.op == Op::Cast || matches!(expr.function(), "+" | "-" | "*"))
+                    && expr
+                        .args
+                        .iter()
+                        .all(|arg| arg.ty.digits().is_some() && self.never_null(arg))
+            }
+        }
+    }
+
+    fn col_never_null(&self, col: &Col) -> bool {
+        let rejected = |predicates: &[Expr]| {
+            predicates
+                .iter()
+                .any(|p| p.rejects_nulls(std::slice::from_ref(col)))
+        };
+        let below = |input: &Self| input.cols().contains(col) && input.col_never_null(col);
+        match self.node() {
+            Node::Scan { fields, facts, .. } => definition(fields, col)
+                .is_some_and(|field| facts.not_null.iter().any(|name| **name == **field)),
+            Node::Filter { input, predicates } => rejected(predicates) || below(input),
+            Node::Project { input, items } => {
+                definition(items, col).is_some_and(|expr| input.never_null(expr))
+            }
+            Node::Union { inputs, .. } => inputs.iter().all(below),
+            Node::Join { inputs, on } => rejected(on) || inputs.iter().any(below),
+            Node::Match { kind, left, on, .. } => {
+                (*kind == MatchKind::Semi && rejected(on)) || below(left)
+            }
+            Node::Aggregate { input, keys, .. } => keys.contains(col) && below(input),
+            Node::Unnest { input, .. } | Node::Window { input, .. } => below(input),
+            _ => false,
+        }
+    }
+
+    /// The table that `col` is copied from, and its name there.
+    pub(crate) fn trace(&self, col: &Col) -> Option<(&Facts, &str)> {
+        match self.node() {
+            Node::Scan { fields, facts, .. } => Some((facts, definition(fields, col)?)),
+            Node::Project { input, items } => input.trace(definition(items, col)?.as_col()?),
+            _ => self
+                .inputs()
+                .into_iter()
+                .find(|input| input.cols().contains(col))?
+                .trace(col),
+        }
+    }
+
+    /// The rows of the largest table read.
+    pub(crate) fn largest_table(&self) -> u64 {
+        match self.node() {
+            Node::Scan { facts, .. } => facts.rows,
+            _ => self
+                .inputs()
+                .into_iter()
+                .map(Self::largest_table)
+                .max()
+                .unwrap_or(1),
+        }
+    }
+
+    /// Whether it only filters and projects what it scans, with no join.
+    pub(crate) fn is_scan(&self) -> bool {
+        match self.node() {
+            Node::Scan { .. } | Node::Ref { .. } | Node::Values { .. } => true,
+            Node::Filter { .. } | Node::Project { .. } | Node::Union { .. } => {
+                self.inputs().into_iter().all(Self::is_scan)
+            }
+            _ => false,
+        }
+    }
+
+    /// Whether a predicate on one table alone leaves rows out.
+    pub(crate) fn is_filtered(&self) -> bool {
+        matches!(self.node(), Node::Filter { .. })
+            || self.inputs().into_iter().any(Self::is_filtered)
+    }
+
+    /// How many tables it scans, counting each time.
+    pub(crate) fn scan_count(&self) -> usize {
+        self.inputs()
+            .into_iter()
+            .map(Self::scan_count)
+            .sum::<usize>()
+            .max(1)
+    }
+}
+
+/// `on` with `=` for `IS NOT DISTINCT FROM` where a side is never NULL. DuckDB skips far more of a
+/// table for it.
+pub(crate) fn sharpen(on: &[Expr], inputs: &[&Plan]) -> Vec<Expr> {
+    let never_null = |side: &Expr| {
+        inputs
+            .iter()
+            .any(|input| side.reads_only(input.cols()) && input.never_null(side))
+    };
+    let sharp = |p: &Expr| match p.op {
+        Op::Compare(NOT_DISTINCT)
+            if p.args
+                .iter()
+                .any(|side| !side.ty.name().is_empty() && never_null(side)) =>
+        {
+            Expr {
+                op: Op::Compare("="),
+                ..p.clone()
+            }
+        }
+        _ => p.clone(),
+    };
+    on.iter().map(sharp).collect()
+}

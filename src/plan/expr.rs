@@ -1,0 +1,399 @@
+//! Columns, scalar expressions and calls of aggregate and window functions.
+
+use super::Type;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// A column: an opaque id. Names exist only when printing.
+#[derive(Clone, Debug)]
+pub(crate) struct Col {
+    id: u64,
+    pub ty: Type,
+}
+
+pub(crate) type ColSet = BTreeSet<Col>;
+
+/// Columns with the expressions that define them.
+pub(crate) type Items = Vec<(Col, Expr)>;
+
+impl Col {
+    /// A column unlike every other. Ids only grow, so their order is the same in every compilation.
+    pub fn new(ty: Type) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: NEXT.fetch_add(1, Ordering::Relaxed),
+            ty,
+        }
+    }
+
+    /// Another column of this type.
+    pub fn fresh(&self) -> Self {
+        Self::new(self.ty.clone())
+    }
+
+    pub fn expr(&self) -> Expr {
+        Expr::new(Op::Col(self.clone()), [], self.ty.clone())
+    }
+
+    /// The item that passes this column through a projection.
+    pub fn kept(&self) -> (Self, Expr) {
+        (self.clone(), self.expr())
+    }
+
+    /// The item that sets this column to NULL.
+    pub fn nulled(&self) -> (Self, Expr) {
+        (self.clone(), Expr::null(&self.ty))
+    }
+}
+
+impl PartialEq for Col {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Col {}
+
+impl PartialOrd for Col {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Col {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.id.cmp(&other.id)
+    }
+}
+
+/// What an expression does with its arguments.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Op {
+    Col(Col),
+    /// A constant, as the text that casts to it.
+    Literal(Arc<str>),
+    Null,
+    /// A comparison, by its SQL operator.
+    Compare(&'static str),
+    And,
+    Or,
+    Not,
+    IsNull,
+    /// Whether the first argument is among the others.
+    In,
+    /// Pairs of condition and result, then the result for no condition.
+    Case,
+    Coalesce,
+    Cast,
+    TryCast,
+    /// NULL in place of an error.
+    Try,
+    Collate(Arc<str>),
+    /// A built-in function or operator, whose last arguments go by `names`. `total` is set when
+    /// it is known never to fail.
+    Function {
+        name: Arc<str>,
+        names: Arc<[String]>,
+        total: bool,
+    },
+    /// A lambda with these parameters. Its argument is the body.
+    Lambda(Arc<[Col]>),
+    Parameter(Col),
+}
+
+/// A typed scalar expression.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Expr {
+    pub op: Op,
+    pub args: Arc<[Expr]>,
+    pub ty: Type,
+}
+
+pub(crate) const NOT_DISTINCT: &str = "IS NOT DISTINCT FROM";
+pub(crate) const DISTINCT: &str = "IS DISTINCT FROM";
+
+impl Expr {
+    pub fn new(op: Op, args: impl IntoIterator<Item = Self>, ty: Type) -> Self {
+        Self {
+            op,
+            args: args.into_iter().collect(),
+            ty,
+        }
+    }
+
+    pub fn null(ty: &Type) -> Self {
+        Self::new(Op::Null, [], ty.clone())
+    }
+
+    /// The value of type `ty` that `text` spells.
+    pub fn constant(text: &str, ty: Type) -> Self {
+        Self::new(Op::Literal(text.into()), [], ty)
+    }
+
+    pub fn boolean(value: bool) -> Self {
+        Self::new(Op::Literal(value.to_string().into()), [], Type::BOOLEAN)
+    }
+
+    pub fn int(value: i64) -> Self {
+        Self::constant(&value.to_string(), Type::BIGINT)
+    }
+
+    pub fn text(value: &str) -> Self {
+        Self::constant(value, Type::VARCHAR)
+    }
+
+    pub fn call(name: &str, args: impl IntoIterator<Item = Self>, ty: Type) -> Self {
+        Self::new(
+            Op::Function {
+                name: name.into(),
+                names: [].into(),
+                total: false,
+            },
+            args,
+            ty,
+        )
+    }
+
+    /// `self operator other`, in the type of `self`.
+    pub fn arithmetic(self, operator: &str, other: Self) -> Self {
+        let ty = self.ty.clone();
+        Self::call(operator, [self, other], ty)
+    }
+
+    pub fn negated(self) -> Self {
+        let ty = self.ty.clone();
+        Self::call("-", [self], ty)
+    }
+
+    pub fn compare(self, operator: &'static str, other: Self) -> Self {
+        Self::new(Op::Compare(operator), [self, other], Type::BOOLEAN)
+    }
+
+    /// `self operator 0`.
+    pub fn compare_zero(self, operator: &'static str) -> Self {
+        let zero = Self::constant("0", self.ty.clone());
+        self.compare(operator, zero)
+    }
+
+    pub fn all(terms: impl IntoIterator<Item = Self>) -> Self {
+        Self::connect(Op::And, terms)
+    }
+
+    pub fn any(terms: impl IntoIterator<Item = Self>) -> Self {
+        Self::connect(Op::Or, terms)
+    }
+
+    fn connect(op: Op, terms: impl IntoIterator<Item = Self>) -> Self {
+        let all = Self::new(op, terms, Type::BOOLEAN);
+        match &*all.args {
+            [] => Self::boolean(all.op == Op::And),
+            [only] => only.clone(),
+            _ => all,
+        }
+    }
+
+    pub fn not(self) -> Self {
+        Self::new(Op::Not, [self], Type::BOOLEAN)
+    }
+
+    pub fn null_test(self) -> Self {
+        Self::new(Op::IsNull, [self], Type::BOOLEAN)
+    }
+
+    /// `then` where `self` is true, else `otherwise`.
+    pub fn choose(self, then: Self, otherwise: Self) -> Self {
+        let ty = then.ty.clone();
+        Self::new(Op::Case, [self, then, otherwise], ty)
+    }
+
+    /// `then` where `self` is true, else NULL. Only there is `then` evaluated.
+    pub fn guard(self, then: Self) -> Self {
+        let null = Self::null(&then.ty);
+        self.choose(then, null)
+    }
+
+    pub fn or_else(self, fallback: Self) -> Self {
+        let ty = self.ty.clone();
+        Self::new(Op::Coalesce, [self, fallback], ty)
+    }
+
+    pub fn cast(self, ty: Type) -> Self {
+        Self::new(Op::Cast, [self], ty)
+    }
+
+    pub fn as_col(&self) -> Option<&Col> {
+        match &self.op {
+            Op::Col(col) => Some(col),
+            _ => None,
+        }
+    }
+
+    pub fn as_int(&self) -> Option<i64> {
+        match &self.op {
+            Op::Literal(text) if self.ty.integer().is_some() => text.parse().ok(),
+            _ => None,
+        }
+    }
+
+    /// The name of the function called, else nothing.
+    pub fn function(&self) -> &str {
+        match &self.op {
+            Op::Function { name, .. } => name,
+            _ => "",
+        }
+    }
+
+    /// Whether this expression, or one inside it, passes `test`.
+    pub fn contains(&self, test: &mut impl FnMut(&Self) -> bool) -> bool {
+        test(self) || self.args.iter().any(|arg| arg.contains(test))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        !self.contains(&mut |e| matches!(e.op, Op::Col(_) | Op::Parameter(_)))
+    }
+
+    pub fn add_cols_to(&self, cols: &mut ColSet) {
+        cols.extend(self.as_col().cloned());
+        self.args.iter().for_each(|arg| arg.add_cols_to(cols));
+    }
+
+    pub fn reads_only(&self, cols: &[Col]) -> bool {
+        !self.contains(&mut |e| e.as_col().is_some_and(|col| !cols.contains(col)))
+    }
+
+    pub fn reads_any(&self, cols: &[Col]) -> bool {
+        self.contains(&mut |e| e.as_col().is_some_and(|col| cols.contains(col)))
+    }
+
+    /// This expression with the columns that `items` define replaced by their definitions.
+    pub fn substitute(&self, items: &[(Col, Self)]) -> Self {
+        match items.iter().find(|(col, _)| Some(col) == self.as_col()) {
+            Some((_, definition)) => definition.clone(),
+            None if self.args.is_empty() => self.clone(),
+            None => Self::new(
+                self.op.clone(),
+                self.args.iter().map(|arg| arg.substitute(items)),
+                self.ty.clone(),
+            ),
+        }
+    }
+
+    /// As [`Self::substitute`], unless that grows the expression by so much that a chain of
+    /// substitutions could grow it exponentially.
+    pub fn inline(&self, items: &[(Col, Self)]) -> Option<Self> {
+        const ALWAYS_FINE: usize = 200;
+        Some(self.substitute(items))
+            .filter(|inlined| inlined.size() <= self.size().max(ALWAYS_FINE))
+    }
+
+    fn size(&self) -> usize {
+        1 + self.args.iter().map(Self::size).sum::<usize>()
+    }
+}
+
+/// One term of an `ORDER BY`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct SortKey {
+    pub expr: Expr,
+    pub descending: bool,
+    pub nulls_first: bool,
+}
+
+impl SortKey {
+    pub fn substitute(&self, items: &[(Col, Expr)]) -> Self {
+        Self {
+            expr: self.expr.substitute(items),
+            ..*self
+        }
+    }
+
+    /// The direction and the place of NULLs, as SQL.
+    pub fn modifiers(&self) -> String {
+        let direction = if self.descending { "DESC" } else { "ASC" };
+        format!(
+            "{direction} NULLS {}",
+            if self.nulls_first { "FIRST" } else { "LAST" }
+        )
+    }
+}
+
+/// A call of an aggregate or window function.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Call {
+    pub name: String,
+    pub args: Vec<Expr>,
+    pub distinct: bool,
+    pub ignore_nulls: bool,
+    pub filter: Option<Expr>,
+    /// The order in which the function is given its arguments.
+    pub order: Vec<SortKey>,
+    /// For a window function, the order of the partition.
+    pub over: Vec<SortKey>,
+    pub frame: Option<Frame>,
+}
+
+/// The rows of its partition that a window function sees.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Frame {
+    /// `ROWS`, `RANGE` or `GROUPS`.
+    pub unit: &'static str,
+    /// The start and the end: an offset if there is one, and the words that follow it.
+    pub bounds: [(Option<Expr>, &'static str); 2],
+    /// What follows `EXCLUDE`.
+    pub exclude: &'static str,
+}
+
+impl Frame {
+    /// Every row up to the current one.
+    pub fn so_far(unit: &'static str) -> Self {
+        Self {
+            unit,
+            bounds: [(None, "UNBOUNDED PRECEDING"), (None, "CURRENT ROW")],
+            exclude: "NO OTHERS",
+        }
+    }
+}
+
+impl Call {
+    pub fn new(name: &str, args: impl IntoIterator<Item = Expr>) -> Self {
+        Self {
+            name: name.into(),
+            args: args.into_iter().collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn count_rows() -> Self {
+        Self::new("count_star", [])
+    }
+
+    /// This call over only the rows that also pass `condition`.
+    pub fn only(self, condition: impl IntoIterator<Item = Expr>) -> Self {
+        let conditions: Vec<_> = self.filter.clone().into_iter().chain(condition).collect();
+        Self {
+            filter: (!conditions.is_empty()).then(|| Expr::all(conditions)),
+            ..self
+        }
+    }
+
+    /// Whether the function numbers the rows of a partition from 1 in its order.
+    pub fn is_rank(&self) -> bool {
+        matches!(self.name.as_str(), "row_number" | "rank" | "dense_rank") && self.order.is_empty()
+    }
+
+    pub fn add_cols_to(&self, cols: &mut ColSet) {
+        let keys = self.order.iter().chain(&self.over).map(|key| &key.expr);
+        let offsets = self
+            .frame
+            .iter()
+            .flat_map(|frame| &frame.bounds)
+            .flat_map(|(offset, _)| offset);
+        self.args
+            .iter()
+            .chain(&self.filter)
+            .chain(keys)
+            .chain(offsets)
+            .for_each(|expr| expr.add_cols_to(cols));
+    }
+}

@@ -1,0 +1,271 @@
+//! Scalar expressions, and what aggregate and window calls have in common.
+
+use super::constant::{cast, ty, typed_value};
+use super::{Json, Lowering, Result, at, list, malformed, number, word};
+use crate::plan::{
+    Call, Col, DISTINCT, Expr, Hoisted, NOT_DISTINCT, Op, SortKey, Type, Unsupported,
+};
+
+/// Functions whose result depends on how their argument was written or stored.
+const NOT_OF_VALUES: &[&str] = &["alias", "stats", "vector_type"];
+
+/// Functions that find a collation in the type of a list, where the plan does not show it.
+const LIST_SORTS: &[&str] = &[
+    "array_grade_up",
+    "array_reverse_sort",
+    "array_sort",
+    "grade_up",
+    "list_grade_up",
+    "list_reverse_sort",
+    "list_sort",
+];
+
+pub(super) fn comparison(kind: &str) -> Option<&'static str> {
+    Some(match kind {
+        "COMPARE_EQUAL" => "=",
+        "COMPARE_NOTEQUAL" => "<>",
+        "COMPARE_LESSTHAN" => "<",
+        "COMPARE_LESSTHANOREQUALTO" => "<=",
+        "COMPARE_GREATERTHAN" => ">",
+        "COMPARE_GREATERTHANOREQUALTO" => ">=",
+        "COMPARE_DISTINCT_FROM" => DISTINCT,
+        "COMPARE_NOT_DISTINCT_FROM" => NOT_DISTINCT,
+        _ => return None,
+    })
+}
+
+pub(super) fn function_name(json: &Json) -> Result<&str> {
+    match list(&json["qname"]["path"]) {
+        [name] => Ok(word(name)),
+        [catalog, _, name] if catalog == "system" => Ok(word(name)),
+        path => Err(Unsupported::no_rule(format!(
+            "the function {}",
+            path.last().map_or("", word)
+        ))),
+    }
+}
+
+impl Lowering {
+    pub(super) fn expr(&self, json: &Json, cols: &[Col]) -> Result<Expr> {
+        self.scalar(json, &cols.iter().map(Col::expr).collect::<Vec<_>>())
+    }
+
+    pub(super) fn exprs(&self, json: &Json, cols: &[Col]) -> Result<Vec<Expr>> {
+        self.scalars(list(json), &cols.iter().map(Col::expr).collect::<Vec<_>>())
+    }
+
+    fn scalars(&self, json: &[Json], scope: &[Expr]) -> Result<Vec<Expr>> {
+        json.iter().map(|json| self.scalar(json, scope)).collect()
+    }
+
+    /// `scope` holds what the positions in `json` stand for.
+    fn scalar(&self, json: &Json, scope: &[Expr]) -> Result<Expr> {
+        let kind = word(&json["type"]);
+        let args = || self.scalars(list(&json["children"]), scope);
+        let predicate = |op| Ok(Expr::new(op, args()?, Type::BOOLEAN));
+        let typed = |op, args| Ok(Expr::new(op, args, ty(&json["return_type"])?));
+        match kind {
+            "BOUND_REF" => match at(scope, &json["index"])? {
+                parameter @ Expr {
+                    op: Op::Parameter(_),
+                    ..
+                } => Ok(Expr {
+                    ty: ty(&json["return_type"])?,
+                    ..parameter
+                }),
+                expr => Ok(expr),
+            },
+            "BOUND_COLUMN_REF" => {
+                let cols = self
+                    .bindings
+                    .get(&number(&json["binding"]["table_index"])?)
+                    .ok_or_else(malformed)?;
+                Ok(at(cols, &json["binding"]["column_index"])?.expr())
+            }
+            "VALUE_CONSTANT" => typed_value(&json["value"]),
+            "OPERATOR_CAST" if json["function_data"]["try_cast"] == true => {
+                typed(Op::TryCast, args()?)
+            }
+            "OPERATOR_CAST" => Ok(cast(
+                self.scalar(&json["children"][0], scope)?,
+                ty(&json["return_type"])?,
+            )),
+            "CONJUNCTION_AND" => predicate(Op::And),
+            "CONJUNCTION_OR" => predicate(Op::Or),
+            "OPERATOR_NOT" => predicate(Op::Not),
+            "OPERATOR_IS_NULL" => predicate(Op::IsNull),
+            "OPERATOR_IS_NOT_NULL" => predicate(Op::IsNull).map(Expr::not),
+            "COMPARE_IN" => predicate(Op::In),
+            "COMPARE_NOT_IN" => predicate(Op::In).map(Expr::not),
+            "COMPARE_BETWEEN" => {
+                let [value, low, high] = args()?.try_into().map_err(|_| malformed())?;
+                Ok(Expr::all([
+                    value.clone().compare(">=", low),
+                    value.compare("<=", high),
+                ]))
+            }
+            "OPERATOR_COALESCE" => typed(Op::Coalesce, args()?),
+            "OPERATOR_TRY" => typed(Op::Try, args()?),
+            "CASE_EXPR" => {
+                let checks = list(&json["case_checks"])
+                    .iter()
+                    .flat_map(|check| [&check["when_expr"], &check["then_expr"]]);
+                typed(
+                    Op::Case,
+                    checks
+                        .chain([&json["else_expr"]])
+                        .map(|arm| self.scalar(arm, scope))
+                        .collect::<Result<_>>()?,
+                )
+            }
+            "BOUND_FUNCTION" => self.function(json, scope),
+            _ => match comparison(kind) {
+                Some(operator) => predicate(Op::Compare(operator)),
+                None => Err(Unsupported::no_rule(format!("the expression {kind}"))),
+            },
+        }
+    }
+
+    fn function(&self, json: &Json, scope: &[Expr]) -> Result<Expr> {
+        let (name, result) = (function_name(json)?, ty(&json["return_type"])?);
+        let mut args = self.arguments(json, scope)?;
+        if NOT_OF_VALUES.contains(&name) {
+            return Err(Unsupported::no_rule(format!("the function {name}")));
+        }
+        if let Some(sorted) = args
+            .first_mut()
+            .filter(|arg| LIST_SORTS.contains(&name) && arg.ty.has_nested_collation())
+        {
+            *sorted = collated_list(sorted)?;
+        }
+        let mut names: Vec<String> = list(&json["named_arguments"])
+            .iter()
+            .map(|name| word(name).into())
+            .collect();
+        if let ("struct_pack", Type::Composite(_, fields)) = (name, &result) {
+            names = fields.iter().map(|(name, _)| name.clone()).collect();
+        }
+        let total =
+            json["function_data"]["check_overflow"] == false && matches!(name, "+" | "-" | "*");
+        let call = Expr::new(
+            Op::Function {
+                name: name.into(),
+                names: names.into(),
+                total,
+            },
+            args,
+            result.clone(),
+        );
+        // Binding again starts from the widened arguments, and would widen the result once more.
+        Ok(if matches!(result, Type::Decimal(..)) {
+            call.cast(result)
+        } else {
+            call
+        })
+    }
+
+    /// A lambda's body sees its parameters, last first, then the columns that it captures, which
+    /// follow the function's own arguments.
+    fn arguments(&self, json: &Json, scope: &[Expr]) -> Result<Vec<Expr>> {
+        let children = list(&json["children"]);
+        if children.iter().all(|child| child["type"] != "LAMBDA") {
+            return self.scalars(children, scope);
+        }
+        let (own, captured) = children
+            .split_at_checked(list(&json["arguments"]).len())
+            .ok_or_else(malformed)?;
+        let argument = |child: &Json| {
+            if child["type"] != "LAMBDA" {
+                return self.scalar(child, scope);
+            }
+            let parameters: Vec<_> = (0..number(&child["parameter_count"])?)
+                .map(|_| Col::new(Type::NULL))
+                .collect();
+            let mut inner: Vec<_> = parameters
+                .iter()
+                .rev()
+                .map(|p| Expr::new(Op::Parameter(p.clone()), [], Type::NULL))
+                .collect();
+            inner.extend(self.scalars(captured, scope)?);
+            Ok(Expr::new(
+                Op::Lambda(parameters.into()),
+                [self.scalar(&child["lambda_expr"], &inner)?],
+                Type::NULL,
+            ))
+        };
+        own.iter().map(argument).collect()
+    }
+
+    /// Constant keys order nothing, and are left out.
+    pub(super) fn sort_keys(
+        &self,
+        json: &Json,
+        cols: &[Col],
+        hoisted: &mut Hoisted,
+    ) -> Result<Vec<SortKey>> {
+        let mut keys = vec![];
+        for key in list(json) {
+            let expr = self.expr(&key["expression"], cols)?;
+            if !expr.is_constant() {
+                keys.push(sort_key(key, hoisted.expr(expr)));
+            }
+        }
+        Ok(keys)
+    }
+
+    /// The name, arguments and filter of an aggregate or window call.
+    pub(super) fn call(
+        &self,
+        name: &str,
+        json: &Json,
+        filter: &Json,
+        cols: &[Col],
+        hoisted: &mut Hoisted,
+    ) -> Result<Call> {
+        let mut args = vec![];
+        for (position, mut arg) in list(&json["children"]).iter().enumerate() {
+            // A quantile is computed from the fraction as written, before its cast to DOUBLE.
+            if name.starts_with("quantile") && position > 0 && arg["type"] == "OPERATOR_CAST" {
+                arg = &arg["children"][0];
+            }
+            args.push(hoisted.expr(self.expr(arg, cols)?));
+        }
+        let filter = if filter.is_null() {
+            None
+        } else {
+            Some(hoisted.expr(self.expr(filter, cols)?))
+        };
+        Ok(Call::new(name, args).only(filter))
+    }
+}
+
+pub(super) fn sort_key(json: &Json, expr: Expr) -> SortKey {
+    SortKey {
+        expr,
+        descending: json["type"] == "DESCENDING",
+        nulls_first: json["null_order"] == "NULLS FIRST",
+    }
+}
+
+/// `list`, with the collation of its elements back in its type.
+fn collated_list(list: &Expr) -> Result<Expr> {
+    let Type::List(element, _) = &list.ty else {
+        return Err(malformed());
+    };
+    let collation = element
+        .collation()
+        .ok_or_else(|| Unsupported::no_rule("sorting by a nested collation"))?;
+    let element = Expr::new(
+        Op::Collate(collation.into()),
+        [Expr::null(element)],
+        (**element).clone(),
+    );
+    Ok(Expr::call(
+        "cast_to_type",
+        [
+            list.clone(),
+            Expr::call("list_value", [element], list.ty.clone()),
+        ],
+        list.ty.clone(),
+    ))
+}

@@ -1,0 +1,162 @@
+//! The relational IR: lowering from DuckDB's bound plan, a few passes, analyses, and printing.
+
+mod analysis;
+mod expr;
+mod fallible;
+mod lower;
+mod node;
+pub(crate) mod passes;
+pub(crate) mod print;
+mod types;
+
+pub(crate) use analysis::{KeyPair, key_pairs, sharpen};
+pub(crate) use expr::{Call, Col, ColSet, DISTINCT, Expr, Frame, Items, NOT_DISTINCT, Op, SortKey};
+pub use lower::lower;
+pub(crate) use node::{Domain, Hoisted, MatchKind, Node, Origin, Plan, defined};
+pub use types::Type;
+
+use crate::quote::TableName;
+use serde::{Deserialize, Serialize};
+
+/// The settings under which DuckDB must bind a query for [`lower`]: subqueries keep their
+/// dependent joins, and a `PIVOT` of any width becomes filtered aggregates.
+pub const BINDING_SETTINGS: &[(&str, &str)] = &[
+    ("delim_join_as_cte", "false"),
+    ("pivot_filter_threshold", "1000000"),
+];
+
+/// Why a query has no incremental rule.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(pub String);
+
+impl Unsupported {
+    pub(crate) fn no_rule(what: impl std::fmt::Display) -> Self {
+        Self(format!("{what} has no incremental rule"))
+    }
+}
+
+/// Something that a query reads and that can change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Relation {
+    /// A table.
+    Table(TableName),
+}
+
+/// A relation with the columns that the query uses.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// What is read.
+    pub relation: Relation,
+    /// The names and types of the columns.
+    pub columns: Vec<(String, Type)>,
+}
+
+/// What is known of a table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// About how many rows it has.
+    pub rows: u64,
+    /// The columns that never hold NULL.
+    pub not_null: Vec<String>,
+    /// Sets of columns on which no two rows agree, not even by both holding NULL.
+    pub keys: Vec<Vec<String>>,
+}
+
+/// `LIMIT count OFFSET offset`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limit {
+    pub count: Option<u64>,
+    pub offset: u64,
+}
+
+/// A plan with what only the last operator of a query has: columns by position, and an order.
+#[derive(Clone, Debug)]
+pub(crate) struct Output {
+    pub plan: Plan,
+    pub cols: Vec<Col>,
+    pub order: Vec<SortKey>,
+    pub limit: Option<Limit>,
+}
+
+impl Output {
+    pub fn new(plan: Plan, cols: Vec<Col>) -> Self {
+        Self {
+            plan,
+            cols,
+            order: vec![],
+            limit: None,
+        }
+    }
+
+    /// The columns that the result or its order needs.
+    pub fn needed(&self) -> ColSet {
+        let mut needed: ColSet = self.cols.iter().cloned().collect();
+        self.order
+            .iter()
+            .for_each(|key| key.expr.add_cols_to(&mut needed));
+        needed
+    }
+
+    /// The same rows, with the limit turned into operators.
+    pub fn sealed(self) -> Self {
+        let Some(Limit { count, offset }) = self.limit else {
+            return self;
+        };
+        let number = Col::new(Type::BIGINT);
+        let calls = vec![(
+            number.clone(),
+            Call {
+                over: self.order.clone(),
+                ..Call::new("row_number", [])
+            },
+        )];
+        let keep = count.map(|count| count.saturating_add(offset));
+        let first = Plan::from(Node::Window {
+            input: self.plan,
+            partition: vec![],
+            calls,
+            keep,
+        });
+        let skip = (offset > 0).then(|| {
+            number
+                .expr()
+                .compare(">", Expr::constant(&offset.to_string(), Type::BIGINT))
+        });
+        Self {
+            plan: first.filter(skip),
+            limit: None,
+            ..self
+        }
+    }
+}
+
+/// A view's query.
+#[derive(Clone, Debug)]
+pub struct Query {
+    pub(crate) output: Output,
+    /// The plans used more than once. Each refers only to earlier ones.
+    pub(crate) slots: Vec<Plan>,
+    sources: Vec<Source>,
+}
+
+impl Query {
+    /// What the query reads, each relation once.
+    pub fn sources(&self) -> &[Source] {
+        &self.sources
+    }
+
+    /// A query for other rows over the same sources and slots.
+    pub(crate) fn with_output(&self, output: Output) -> Self {
+        Self {
+            output,
+            ..self.clone()
+        }
+    }
+
+    /// The types of the result's columns.
+    pub fn output_types(&self) -> Vec<Type> {
+        self.output.cols.iter().map(|col| col.ty.clone()).collect()
+    }
+}

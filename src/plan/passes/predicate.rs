@@ -1,0 +1,66 @@
+//! Splitting a predicate into conjuncts.
+
+use crate::plan::{Expr, Op};
+
+/// Predicates that are all true exactly when each of `predicates` is.
+pub(super) fn conjuncts(predicates: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
+    let mut all: Vec<Expr> = vec![];
+    for conjunct in predicates
+        .into_iter()
+        .flat_map(|predicate| when(&predicate, true))
+    {
+        if !all.contains(&conjunct) {
+            all.push(conjunct);
+        }
+    }
+    all
+}
+
+/// Predicates that are all true exactly when `expr` is `wanted`, and not NULL.
+fn when(expr: &Expr, wanted: bool) -> Vec<Expr> {
+    let is_null = |arg: &Expr| arg.op == Op::Null;
+    match (&expr.op, wanted) {
+        _ if *expr == Expr::boolean(wanted) => vec![],
+        (Op::Not, _) => when(&expr.args[0], !wanted),
+        (Op::And, true) | (Op::Or, false) => {
+            expr.args.iter().flat_map(|arg| when(arg, wanted)).collect()
+        }
+        (Op::Or, true) => factored(
+            expr.args
+                .iter()
+                .map(|arg| when(arg, true))
+                .filter(|terms| !terms.iter().any(is_null))
+                .collect(),
+        ),
+        (Op::And, false) if expr.args.iter().any(is_null) => when(
+            &Expr::all(expr.args.iter().filter(|arg| !is_null(arg)).cloned()),
+            false,
+        ),
+        (_, true) => vec![expr.clone()],
+        (_, false) => vec![expr.clone().not()],
+    }
+}
+
+/// The OR of these ANDs, with the terms that all of them share taken out. A join condition may
+/// hide there.
+fn factored(mut alternatives: Vec<Vec<Expr>>) -> Vec<Expr> {
+    if alternatives.len() == 1 {
+        return alternatives.remove(0);
+    }
+    let shared =
+        |term: &&Expr| !term.is_fallible() && alternatives.iter().all(|terms| terms.contains(term));
+    let mut common: Vec<_> = alternatives
+        .first()
+        .into_iter()
+        .flatten()
+        .filter(shared)
+        .cloned()
+        .collect();
+    let rest = Expr::any(
+        alternatives
+            .into_iter()
+            .map(|terms| Expr::all(terms.into_iter().filter(|term| !common.contains(term)))),
+    );
+    common.push(rest);
+    common
+}

@@ -1,0 +1,164 @@
+//! Expressions as SQL, fully parenthesized.
+
+use crate::plan::{Call, Col, Expr, Op, SortKey};
+use crate::quote::{ident, literal};
+use std::collections::BTreeMap;
+
+/// The SQL for each column in reach.
+pub(super) type Scope = BTreeMap<Col, String>;
+
+const INFIX: &[&str] = &["+", "-", "*", "/", "//", "%", "||"];
+
+/// An expression that reads no column, as SQL.
+pub(crate) fn constant_sql(expr: &Expr) -> String {
+    sql(expr, &Scope::new())
+}
+
+/// A built-in function's name, spelled so that no macro of the user's can take its place.
+fn builtin(name: &str) -> String {
+    format!("system.main.{}", ident(name))
+}
+
+pub(super) fn list<'a>(
+    exprs: impl IntoIterator<Item = &'a Expr>,
+    separator: &str,
+    scope: &Scope,
+) -> String {
+    exprs
+        .into_iter()
+        .map(|expr| sql(expr, scope))
+        .collect::<Vec<_>>()
+        .join(separator)
+}
+
+pub(super) fn sql(expr: &Expr, scope: &Scope) -> String {
+    let (args, ty) = (&expr.args[..], &expr.ty);
+    let all = |separator| list(args, separator, scope);
+    match &expr.op {
+        // A column out of reach is a fault of ours. DuckDB then refuses the statement.
+        Op::Col(col) | Op::Parameter(col) => scope
+            .get(col)
+            .cloned()
+            .unwrap_or_else(|| "openivm.lost_column".into()),
+        Op::Literal(text) => format!("{}::{ty}", literal(text)),
+        Op::Null => format!("NULL::{ty}"),
+        Op::Compare(operator) => format!("({})", all(&format!(" {operator} "))),
+        Op::And => format!("({})", all(" AND ")),
+        Op::Or => format!("({})", all(" OR ")),
+        Op::Not => format!("(NOT {})", all("")),
+        Op::IsNull => format!("({} IS NULL)", all("")),
+        Op::In => format!(
+            "({} IN ({}))",
+            sql(&args[0], scope),
+            list(&args[1..], ", ", scope)
+        ),
+        Op::Case => {
+            let arm = |arm: &[Expr]| match arm {
+                [otherwise] => format!("ELSE {}", sql(otherwise, scope)),
+                _ => format!("WHEN {}", list(arm, " THEN ", scope)),
+            };
+            format!(
+                "CASE {} END",
+                args.chunks(2).map(arm).collect::<Vec<_>>().join(" ")
+            )
+        }
+        Op::Coalesce => format!("coalesce({})", all(", ")),
+        Op::Cast => format!("CAST({} AS {ty})", all("")),
+        Op::TryCast => format!("TRY_CAST({} AS {ty})", all("")),
+        Op::Try => format!("TRY({})", all("")),
+        Op::Collate(collation) => {
+            format!(
+                "({} COLLATE {})",
+                all(""),
+                collation
+                    .split('.')
+                    .map(ident)
+                    .collect::<Vec<_>>()
+                    .join(".")
+            )
+        }
+        Op::Function { name, .. } if INFIX.contains(&&**name) && args.len() == 2 => {
+            format!("({})", all(&format!(" {name} ")))
+        }
+        Op::Function { name, names, .. } => {
+            let (positional, named) = args.split_at(args.len().saturating_sub(names.len()));
+            let named = names
+                .iter()
+                .zip(named)
+                .map(|(name, arg)| format!("{} := {}", ident(name), sql(arg, scope)));
+            let args: Vec<_> = positional
+                .iter()
+                .map(|arg| sql(arg, scope))
+                .chain(named)
+                .collect();
+            format!("{}({})", builtin(name), args.join(", "))
+        }
+        Op::Lambda(parameters) => {
+            let mut scope = scope.clone();
+            let mut name = |parameter: &Col| {
+                let name = format!("p{}", scope.len());
+                scope.insert(parameter.clone(), name.clone());
+                name
+            };
+            let names: Vec<_> = parameters.iter().map(&mut name).collect();
+            format!("lambda {}: {}", names.join(", "), list(args, "", &scope))
+        }
+    }
+}
+
+/// ` ORDER BY ...`, or nothing for no keys.
+pub(super) fn order_by(keys: &[SortKey], scope: &Scope) -> String {
+    let keys: Vec<_> = keys
+        .iter()
+        .map(|key| format!("{} {}", sql(&key.expr, scope), key.modifiers()))
+        .collect();
+    if keys.is_empty() {
+        String::new()
+    } else {
+        format!(" ORDER BY {}", keys.join(", "))
+    }
+}
+
+pub(super) fn aggregate(call: &Call, scope: &Scope) -> String {
+    let distinct = if call.distinct { "DISTINCT " } else { "" };
+    let ignore_nulls = if call.ignore_nulls {
+        " IGNORE NULLS"
+    } else {
+        ""
+    };
+    let filter = call.filter.as_ref().map_or(String::new(), |filter| {
+        format!(" FILTER (WHERE {})", sql(filter, scope))
+    });
+    format!(
+        "{}({distinct}{}{}{ignore_nulls}){filter}",
+        builtin(&call.name),
+        list(&call.args, ", ", scope),
+        order_by(&call.order, scope)
+    )
+}
+
+pub(super) fn window(call: &Call, partition: &[Col], scope: &Scope) -> String {
+    let keys: Vec<_> = partition.iter().map(Col::expr).collect();
+    let partition = if keys.is_empty() {
+        String::new()
+    } else {
+        format!("PARTITION BY {}", list(&keys, ", ", scope))
+    };
+    let frame = call.frame.as_ref().map_or(String::new(), |frame| {
+        let [start, end] = frame
+            .bounds
+            .each_ref()
+            .map(|(offset, words)| format!("{} {words}", list(offset, "", scope)));
+        let exclude = if frame.exclude == "NO OTHERS" {
+            String::new()
+        } else {
+            format!(" EXCLUDE {}", frame.exclude)
+        };
+        format!(" {} BETWEEN {start} AND {end}{exclude}", frame.unit)
+    });
+    format!(
+        "{} OVER ({partition}{}{frame})",
+        aggregate(call, scope),
+        order_by(&call.over, scope)
+    )
+}

@@ -1,0 +1,376 @@
+//! Plans as SQL.
+
+mod expr;
+
+pub(crate) use expr::constant_sql;
+
+use super::{Call, Col, Expr, Limit, MatchKind, Node, Origin, Output, Plan};
+use crate::quote::ident;
+use expr::{Scope, list, order_by, sql};
+use std::collections::HashMap;
+
+/// A `SELECT` that further operators may still be merged into.
+struct Block {
+    from: String,
+    filters: Vec<String>,
+    cols: Scope,
+    /// Whether a column is more than a name, so that using it would repeat or move its work.
+    computes: bool,
+    /// Whether `from` is more than one table.
+    joins: bool,
+}
+
+impl Block {
+    fn from_where(&self) -> String {
+        match self.filters.as_slice() {
+            [] => format!("FROM {}", self.from),
+            filters => format!("FROM {} WHERE {}", self.from, filters.join(" AND ")),
+        }
+    }
+
+    /// `SELECT cols FROM ... WHERE ...`. A row with no columns gets a filler.
+    fn select(&self, cols: &[Col]) -> String {
+        let cols: Vec<_> = cols
+            .iter()
+            .enumerate()
+            .map(|(n, col)| format!("{} AS {}", sql(&col.expr(), &self.cols), column_name(n)))
+            .collect();
+        format!(
+            "SELECT {} {}",
+            if cols.is_empty() {
+                "1 AS c0".into()
+            } else {
+                cols.join(", ")
+            },
+            self.from_where()
+        )
+    }
+}
+
+/// The name under which a printed query gives the column at `position`.
+pub(crate) fn column_name(position: usize) -> String {
+    format!("c{position}")
+}
+
+/// How a statement reads a slot.
+pub(crate) enum Slot {
+    /// By the name of a CTE with these columns.
+    Named(String, Vec<Col>),
+    /// By printing its plan in place.
+    Inline(Plan),
+}
+
+/// Prints the queries of one statement.
+pub(crate) struct Printer<'a> {
+    /// What stands after `FROM` for a source or a state table.
+    table: &'a dyn Fn(&Origin) -> String,
+    pub slots: HashMap<usize, Slot>,
+    aliases: usize,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(table: &'a dyn Fn(&Origin) -> String) -> Self {
+        Self {
+            table,
+            slots: HashMap::new(),
+            aliases: 0,
+        }
+    }
+
+    /// The query for `cols` of `plan`, named by [`column_name`].
+    pub fn query(&mut self, plan: &Plan, cols: &[Col]) -> String {
+        self.block(plan).select(cols)
+    }
+
+    /// As [`Self::query`], in order and limited.
+    pub fn output(&mut self, output: &Output) -> String {
+        let block = if output.order.is_empty() {
+            self.block(&output.plan)
+        } else {
+            self.plain(&output.plan)
+        };
+        let limit = output
+            .limit
+            .map_or(String::new(), |Limit { count, offset }| {
+                let count = count.map_or(String::new(), |count| format!(" LIMIT {count}"));
+                if offset == 0 {
+                    count
+                } else {
+                    format!("{count} OFFSET {offset}")
+                }
+            });
+        format!(
+            "{}{}{limit}",
+            block.select(&output.cols),
+            order_by(&output.order, &block.cols)
+        )
+    }
+
+    fn named(&mut self, relation: &str, fields: impl IntoIterator<Item = (Col, String)>) -> Block {
+        self.aliases += 1;
+        let alias = format!("t{}", self.aliases);
+        let cols = fields
+            .into_iter()
+            .map(|(col, name)| (col, format!("{alias}.{name}")))
+            .collect();
+        Block {
+            from: format!("{relation} AS {alias}"),
+            filters: vec![],
+            cols,
+            computes: false,
+            joins: false,
+        }
+    }
+
+    fn subquery(&mut self, query: &str, cols: &[Col]) -> Block {
+        self.named(
+            &format!("({query})"),
+            cols.iter().cloned().zip((0..).map(column_name)),
+        )
+    }
+
+    /// `plan` as a block whose columns are just names.
+    fn plain(&mut self, plan: &Plan) -> Block {
+        let block = self.block(plan);
+        if block.computes {
+            self.subquery(&block.select(plan.cols()), plan.cols())
+        } else {
+            block
+        }
+    }
+
+    /// `plan` as one operand of a join.
+    fn operand(&mut self, plan: &Plan) -> Block {
+        let block = self.block(plan);
+        let is_table = !block.joins && !block.computes && block.filters.is_empty();
+        if is_table {
+            block
+        } else {
+            self.subquery(&block.select(plan.cols()), plan.cols())
+        }
+    }
+
+    fn block(&mut self, plan: &Plan) -> Block {
+        match plan.node() {
+            Node::Scan { origin, fields, .. } => {
+                let relation = if let Origin::Sql(sql) = origin {
+                    sql.to_string()
+                } else {
+                    (self.table)(origin)
+                };
+                let mut block = self.named(
+                    &relation,
+                    fields
+                        .iter()
+                        .map(|(col, field)| (col.clone(), ident(field))),
+                );
+                for (_, name) in block
+                    .cols
+                    .iter_mut()
+                    .filter(|(col, _)| col.ty.collation().is_some())
+                {
+                    *name = format!("({name} COLLATE C)");
+                }
+                block
+            }
+            Node::Ref { slot, fields } => {
+                let mut block = match self.slots.get(slot) {
+                    Some(Slot::Named(name, cols)) => {
+                        let (name, cols) = (name.clone(), cols.clone());
+                        self.named(&name, cols.into_iter().zip((0..).map(column_name)))
+                    }
+                    Some(Slot::Inline(plan)) => self.block(&plan.clone()),
+                    None => self.named("openivm.lost_slot", []),
+                };
+                block.cols = fields
+                    .iter()
+                    .map(|(col, inner)| (col.clone(), sql(&inner.expr(), &block.cols)))
+                    .collect();
+                block
+            }
+            Node::Values { cols, rows } => self.values(cols, rows),
+            Node::Filter { input, predicates } => {
+                let mut block = self.plain(input);
+                block.filters.extend(
+                    predicates
+                        .iter()
+                        .map(|predicate| sql(predicate, &block.cols)),
+                );
+                block
+            }
+            Node::Project { input, items } => {
+                let computes = items.iter().any(|(_, expr)| expr.as_col().is_none());
+                let block = if computes {
+                    self.plain(input)
+                } else {
+                    self.block(input)
+                };
+                let cols = items
+                    .iter()
+                    .map(|(col, expr)| (col.clone(), sql(expr, &block.cols)))
+                    .collect();
+                Block {
+                    cols,
+                    computes: computes || block.computes,
+                    ..block
+                }
+            }
+            Node::Union { cols, inputs } => {
+                let branches: Vec<_> = inputs.iter().map(|input| self.query(input, cols)).collect();
+                self.subquery(&branches.join(" UNION ALL "), cols)
+            }
+            Node::Unnest { input, lists } => {
+                let mut block = self.plain(input);
+                let elements: Vec<_> = lists
+                    .iter()
+                    .map(|(col, list)| (col.clone(), format!("unnest({})", sql(list, &block.cols))))
+                    .collect();
+                block.cols.extend(elements);
+                self.subquery(&block.select(plan.cols()), plan.cols())
+            }
+            Node::Join { inputs, on } => {
+                let operands: Vec<_> = inputs.iter().map(|input| self.operand(input)).collect();
+                let from = operands
+                    .iter()
+                    .map(|operand| operand.from.as_str())
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                let cols: Scope = operands
+                    .into_iter()
+                    .flat_map(|operand| operand.cols)
+                    .collect();
+                Block {
+                    from,
+                    filters: on.iter().map(|predicate| sql(predicate, &cols)).collect(),
+                    cols,
+                    computes: false,
+                    joins: true,
+                }
+            }
+            Node::Match {
+                kind,
+                left,
+                right,
+                on,
+            } => self.matched(kind, left, right, on),
+            Node::Dependent { .. } => self.named("openivm.dependent_join", []),
+            Node::Aggregate { input, keys, calls } => {
+                let mut block = self.plain(input);
+                let keys = list(
+                    &keys.iter().map(Col::expr).collect::<Vec<_>>(),
+                    ", ",
+                    &block.cols,
+                );
+                let values: Vec<_> = calls
+                    .iter()
+                    .map(|(col, call)| (col.clone(), expr::aggregate(call, &block.cols)))
+                    .collect();
+                block.cols.extend(values);
+                self.subquery(
+                    &format!("{} GROUP BY ({keys})", block.select(plan.cols())),
+                    plan.cols(),
+                )
+            }
+            Node::Window {
+                input,
+                partition,
+                calls,
+                keep,
+            } => self.window(plan, input, partition, calls, *keep),
+        }
+    }
+
+    fn values(&mut self, cols: &[Col], rows: &[Vec<Expr>]) -> Block {
+        let nulls = [cols.iter().map(|col| Expr::null(&col.ty)).collect()];
+        let row = |row: &Vec<Expr>| {
+            format!(
+                "({})",
+                if row.is_empty() {
+                    "1".into()
+                } else {
+                    list(row, ", ", &Scope::new())
+                }
+            )
+        };
+        let literal: Vec<_> = if rows.is_empty() { &nulls[..] } else { rows }
+            .iter()
+            .map(row)
+            .collect();
+        let fields = cols
+            .iter()
+            .enumerate()
+            .map(|(position, col)| (col.clone(), format!("col{position}")));
+        let mut block = self.named(&format!("(VALUES {})", literal.join(", ")), fields);
+        block
+            .filters
+            .extend(rows.is_empty().then(|| "false".into()));
+        block
+    }
+
+    fn matched(&mut self, kind: &MatchKind, left: &Plan, right: &Plan, on: &[Expr]) -> Block {
+        let (mut left, right) = (self.operand(left), self.operand(right));
+        left.joins = true;
+        let mut both = right.cols;
+        both.extend(left.cols.clone());
+        let condition = sql(&Expr::all(on.to_vec()), &both);
+        let exists = format!("EXISTS (SELECT 1 FROM {} WHERE {condition})", right.from);
+        match kind {
+            MatchKind::Left => {
+                return Block {
+                    from: format!("{} LEFT JOIN {} ON {condition}", left.from, right.from),
+                    cols: both,
+                    ..left
+                };
+            }
+            MatchKind::Semi if on.is_empty() => left.filters.push(exists),
+            MatchKind::Semi => {
+                left.from = format!("{} SEMI JOIN {} ON {condition}", left.from, right.from)
+            }
+            MatchKind::Anti => {
+                left.from = format!("{} ANTI JOIN {} ON {condition}", left.from, right.from)
+            }
+            MatchKind::Exists(mark) | MatchKind::In(mark, _) => {
+                left.cols.insert(mark.clone(), exists);
+                left.computes = true;
+            }
+        }
+        left
+    }
+
+    fn window(
+        &mut self,
+        plan: &Plan,
+        input: &Plan,
+        partition: &[Col],
+        calls: &[(Col, Call)],
+        keep: Option<u64>,
+    ) -> Block {
+        let mut block = match (keep, calls) {
+            // DuckDB finds the first rows far faster than it numbers all of them.
+            (Some(count), [(_, rank)]) if partition.is_empty() && rank.name == "row_number" => {
+                let limit = Some(Limit {
+                    count: Some(count),
+                    offset: 0,
+                });
+                let first = self.output(&Output {
+                    plan: input.clone(),
+                    cols: input.cols().to_vec(),
+                    order: rank.over.clone(),
+                    limit,
+                });
+                self.subquery(&first, input.cols())
+            }
+            _ => self.plain(input),
+        };
+        let values: Vec<_> = calls
+            .iter()
+            .map(|(col, call)| (col.clone(), expr::window(call, partition, &block.cols)))
+            .collect();
+        block.cols.extend(values);
+        let mut block = self.subquery(&block.select(plan.cols()), plan.cols());
+        block.filters.extend(
+            keep.map(|count| format!("{} <= {count}", sql(&calls[0].0.expr(), &block.cols))),
+        );
+        block
+    }
+}

@@ -1,0 +1,138 @@
+//! DuckDB's logical types.
+
+use crate::quote::{ident, literal};
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+/// The type of a column or expression. It displays as SQL, without its collation.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    /// A type with no parameters, by its SQL name.
+    Named(Cow<'static, str>),
+    /// `DECIMAL(width, scale)`.
+    Decimal(u8, u8),
+    /// `VARCHAR` under a collation. The bound plan spells out what a collation does, so the values
+    /// that flow through generated SQL carry none.
+    Collated(Arc<str>),
+    /// `ENUM`, with its labels.
+    Enum(Arc<[String]>),
+    /// A list, or an array when it has a length.
+    List(Arc<Type>, Option<u64>),
+    /// `STRUCT`, `UNION`, `TUPLE` or `MAP`, with its fields. Those of the last two have no names.
+    Composite(&'static str, Arc<[(String, Type)]>),
+}
+
+impl Type {
+    pub(crate) const BOOLEAN: Self = Self::named("BOOLEAN");
+    pub(crate) const BIGINT: Self = Self::named("BIGINT");
+    pub(crate) const HUGEINT: Self = Self::named("HUGEINT");
+    pub(crate) const DOUBLE: Self = Self::named("DOUBLE");
+    pub(crate) const VARCHAR: Self = Self::named("VARCHAR");
+    pub(crate) const BLOB: Self = Self::named("BLOB");
+    pub(crate) const INTERVAL: Self = Self::named("INTERVAL");
+    pub(crate) const NULL: Self = Self::named("\"NULL\"");
+
+    pub(crate) const fn named(name: &'static str) -> Self {
+        Self::Named(Cow::Borrowed(name))
+    }
+
+    pub(crate) fn list(self) -> Self {
+        Self::List(Arc::new(self), None)
+    }
+
+    /// The SQL name of a type with no parameters, else nothing.
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Named(name) => name,
+            Self::Collated(_) => "VARCHAR",
+            _ => "",
+        }
+    }
+
+    /// The collation of a `VARCHAR` that has one.
+    pub fn collation(&self) -> Option<&str> {
+        match self {
+            Self::Collated(collation) => Some(collation),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_float(&self) -> bool {
+        matches!(self.name(), "FLOAT" | "DOUBLE")
+    }
+
+    /// For an integer type: whether it is signed, and its bits.
+    pub(crate) fn integer(&self) -> Option<(bool, u32)> {
+        let unsigned = self.name().strip_prefix('U');
+        let bits = match unsigned.unwrap_or(self.name()) {
+            "TINYINT" => 8,
+            "SMALLINT" => 16,
+            "INTEGER" => 32,
+            "BIGINT" => 64,
+            "HUGEINT" => 128,
+            _ => return None,
+        };
+        Some((unsigned.is_none(), bits))
+    }
+
+    /// For an integer or decimal type: the most digits before and after the point.
+    pub(crate) fn digits(&self) -> Option<(u8, u8)> {
+        match (self, self.integer()) {
+            (&Self::Decimal(width, scale), _) => Some((width - scale, scale)),
+            (_, Some((signed, bits))) => Some((
+                (u128::MAX >> (128 - bits + u32::from(signed))).ilog10() as u8 + 1,
+                0,
+            )),
+            _ => None,
+        }
+    }
+
+    /// Whether this type, or one nested in it, passes `test`.
+    pub(crate) fn contains(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::List(element, _) => element.contains(test),
+                Self::Composite(_, fields) => fields.iter().any(|(_, ty)| ty.contains(test)),
+                _ => false,
+            }
+    }
+
+    pub(crate) fn has_nested_collation(&self) -> bool {
+        self.collation().is_none() && self.contains(&|ty| ty.collation().is_some())
+    }
+
+    /// Whether two values can compare equal and yet differ, as `0.0` and `-0.0` or `1 month` and
+    /// `30 days` do. Collations do not count.
+    pub fn has_loose_equality(&self) -> bool {
+        self.contains(&|ty| {
+            ty.is_float() || matches!(ty.name(), "INTERVAL" | "TIME WITH TIME ZONE" | "VARIANT")
+        })
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(_) | Self::Collated(_) => f.write_str(self.name()),
+            Self::Decimal(width, scale) => write!(f, "DECIMAL({width},{scale})"),
+            Self::Enum(labels) => {
+                let labels: Vec<_> = labels.iter().map(|label| literal(label)).collect();
+                write!(f, "ENUM({})", labels.join(", "))
+            }
+            Self::List(element, None) => write!(f, "{element}[]"),
+            Self::List(element, Some(length)) => write!(f, "{element}[{length}]"),
+            Self::Composite(kind, fields) => {
+                let field = |(name, ty): &(String, Type)| match name.as_str() {
+                    "" => ty.to_string(),
+                    name => format!("{} {ty}", ident(name)),
+                };
+                write!(
+                    f,
+                    "{kind}({})",
+                    fields.iter().map(field).collect::<Vec<_>>().join(", ")
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! A change to a relation: rows with signed weights, such that `new = old + delta` as bags.
+
+use crate::plan::{Call, Col, Expr, Plan, Type};
+
+/// What is known of a delta's rows, from the most to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Form {
+    /// Every weight is 1.
+    Inserts,
+    /// No row appears twice, and no weight is 0.
+    Net,
+    /// Every row is in the old contents or the new, so the query itself has seen it.
+    Real,
+    /// There may be rows that were never in either. Their weights add up to 0.
+    Raw,
+}
+
+#[derive(Clone)]
+pub(super) struct Delta {
+    /// The relation's columns and the weight.
+    pub rows: Plan,
+    pub weight: Col,
+    pub form: Form,
+    /// Whether the new contents hold all of the old.
+    pub grows: bool,
+}
+
+/// An expression that tells apart the values of `col` that compare equal, if there are such.
+pub(super) fn spelling(col: &Col) -> Option<Expr> {
+    if col.ty.is_float() {
+        return Some(Expr::call("signbit", [col.expr()], Type::BOOLEAN));
+    }
+    col.ty
+        .has_loose_equality()
+        .then(|| col.expr().cast(Type::VARCHAR))
+}
+
+/// `rows` with further columns, and all those on which only identical values of `cols` agree.
+pub(super) fn spelled_out(rows: &Plan, cols: &[Col]) -> (Plan, Vec<Col>) {
+    let spellings: Vec<_> = cols
+        .iter()
+        .filter_map(spelling)
+        .map(|expr| (Col::new(expr.ty.clone()), expr))
+        .collect();
+    (
+        rows.extend(spellings.clone()),
+        [cols, &crate::plan::defined(&spellings)].concat(),
+    )
+}
+
+impl Delta {
+    /// The delta that adds `rows`.
+    pub fn of(rows: &Plan) -> Self {
+        let weight = Col::new(Type::BIGINT);
+        Self {
+            rows: rows.extend([(weight.clone(), Expr::int(1))]),
+            weight,
+            form: Form::Inserts,
+            grows: true,
+        }
+    }
+
+    /// The sum of `deltas`, which have the same columns.
+    pub fn sum(deltas: impl IntoIterator<Item = Self>) -> Option<Self> {
+        let deltas: Vec<_> = deltas.into_iter().collect();
+        let (first, rest) = deltas.split_first()?;
+        let weighted = |delta: &Self| {
+            delta
+                .rows
+                .extend([(first.weight.clone(), delta.weight.expr())])
+        };
+        let form = match deltas.iter().map(|delta| delta.form).max()? {
+            Form::Net if !rest.is_empty() => Form::Real,
+            form => form,
+        };
+        let rows = Plan::union(deltas.iter().map(weighted));
+        Some(Self {
+            rows,
+            weight: first.weight.clone(),
+            form,
+            grows: deltas.iter().all(|delta| delta.grows),
+        })
+    }
+
+    pub fn plus(self, other: Option<Self>) -> Self {
+        Self::sum([self.clone()].into_iter().chain(other)).unwrap_or(self)
+    }
+
+    pub fn cols(&self) -> Vec<Col> {
+        self.rows
+            .cols()
+            .iter()
+            .filter(|col| **col != self.weight)
+            .cloned()
+            .collect()
+    }
+
+    /// This delta with other rows, which need no longer be distinct.
+    pub fn with_rows(&self, rows: Plan) -> Self {
+        let form = if self.form == Form::Net {
+            Form::Real
+        } else {
+            self.form
+        };
+        Self {
+            rows,
+            weight: self.weight.clone(),
+            form,
+            grows: self.grows,
+        }
+    }
+
+    pub fn select(&self, cols: &[Col]) -> Self {
+        if self.rows.cols().len() == cols.len() + 1 {
+            self.clone()
+        } else {
+            self.with_rows(self.rows.select(cols.iter().chain([&self.weight])))
+        }
+    }
+
+    pub fn negated(&self) -> Self {
+        let rows = self
+            .rows
+            .extend([(self.weight.clone(), self.weight.expr().negated())]);
+        Self {
+            rows,
+            weight: self.weight.clone(),
+            form: self.form.max(Form::Real),
+            grows: false,
+        }
+    }
+
+    /// The same change, with rows that cancel gone. Only identical rows cancel.
+    pub fn net(&self) -> Self {
+        if self.form <= Form::Net {
+            return self.clone();
+        }
+        let (cols, total) = (self.cols(), Col::new(Type::HUGEINT));
+        let (rows, keys) = spelled_out(&self.rows, &cols);
+        let rows = rows
+            .aggregate(
+                keys,
+                vec![(total.clone(), Call::new("sum", [self.weight.expr()]))],
+            )
+            .filter([total.expr().compare_zero("<>")]);
+        let items = cols
+            .iter()
+            .map(Col::kept)
+            .chain([(self.weight.clone(), total.expr().cast(Type::BIGINT))]);
+        Self {
+            rows: rows.project(items),
+            weight: self.weight.clone(),
+            form: Form::Net,
+            grows: self.grows,
+        }
+    }
+
+    /// The same change, over whose rows `exprs` fail only if the query itself does.
+    pub fn safe_for<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Self {
+        if self.form == Form::Raw && exprs.into_iter().any(Expr::is_fallible) {
+            self.net()
+        } else {
+            self.clone()
+        }
+    }
+
+    /// The rows of positive weight, that many times each.
+    pub fn arrivals(&self) -> Plan {
+        let rows = if self.form == Form::Inserts {
+            self.rows.clone()
+        } else {
+            self.rows.repeat(self.weight.expr())
+        };
+        rows.select(&self.cols())
+    }
+
+    /// The rows of negative weight, with it.
+    pub fn departures(&self) -> Plan {
+        self.rows.filter([self.weight.expr().compare_zero("<")])
+    }
+}

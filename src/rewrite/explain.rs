@@ -1,0 +1,120 @@
+//! The stages as a tree for people to read.
+
+use super::Program;
+use super::stage::{Rule, Stage};
+use crate::plan::{Call, Col, MatchKind, Node, Origin, Plan};
+use std::fmt::Write;
+
+fn names(calls: &[(Col, Call)]) -> String {
+    let name = |(_, call): &(Col, Call)| {
+        format!(
+            "{}{}",
+            call.name,
+            if call.distinct { " distinct" } else { "" }
+        )
+    };
+    calls.iter().map(name).collect::<Vec<_>>().join(", ")
+}
+
+fn describe_stage(stage: &Stage) -> (String, &'static str) {
+    match &stage.rule {
+        Rule::Bag => ("Rows".into(), "deltas applied to the stored rows"),
+        Rule::Groups(groups) => {
+            let title = if groups.calls.is_empty() {
+                "Distinct".into()
+            } else {
+                format!("Aggregate ({})", names(&groups.calls))
+            };
+            match (&groups.accumulators, groups.rescans()) {
+                (None, _) => (title, "keyed, touched groups recomputed"),
+                (_, true) => (
+                    title,
+                    "keyed, accumulators, a group rescanned when its chosen row leaves",
+                ),
+                (_, false) => (title, "keyed, accumulators"),
+            }
+        }
+        Rule::Partitions(window) => match window.keep {
+            Some(count) => (
+                format!("Top {count}"),
+                "keyed, a partition rescanned when a top row leaves",
+            ),
+            None => (
+                format!("Window ({})", names(&window.calls)),
+                "keyed, touched partitions recomputed",
+            ),
+        },
+    }
+}
+
+impl Program {
+    /// The plan as a tree, each operator with its rule and its state table.
+    pub fn explain(&self) -> String {
+        let mut tree = String::new();
+        let output = &self.staged.output;
+        if !output.order.is_empty() || output.limit.is_some() {
+            tree += if output.limit.is_some() {
+                "Order and limit: applied on read\n"
+            } else {
+                "Order: applied on read\n"
+            };
+        }
+        let last = self.staged.stages.len() - 1;
+        let depth = usize::from(!tree.is_empty());
+        self.explain_plan(
+            &self.staged.stages[last].scan(),
+            depth,
+            &mut vec![false; last + 1],
+            &mut tree,
+        );
+        tree
+    }
+
+    fn explain_plan(&self, plan: &Plan, depth: usize, shown: &mut [bool], tree: &mut String) {
+        let mut inputs = plan.inputs();
+        let line = match plan.node() {
+            Node::Scan {
+                origin: origin @ Origin::State(number),
+                ..
+            } => {
+                let (stage, table) = (
+                    &self.staged.stages[*number],
+                    self.table_name(origin, &self.storage.catalog),
+                );
+                let (title, rule) = describe_stage(stage);
+                if std::mem::replace(&mut shown[*number], true) {
+                    format!("{title}: as above, in {table}")
+                } else {
+                    inputs.push(&stage.input);
+                    format!("{title}: {rule}; state in {table}")
+                }
+            }
+            Node::Scan {
+                origin: origin @ Origin::Source(_),
+                ..
+            } => format!(
+                "Scan {}: captured changes",
+                self.table_name(origin, &self.storage.catalog)
+            ),
+            Node::Filter { .. } => "Filter: linear".into(),
+            Node::Project { .. } => "Project: linear".into(),
+            Node::Union { .. } => "Union all: linear".into(),
+            Node::Unnest { .. } => "Unnest: linear".into(),
+            Node::Join { .. } => "Inner join: bilinear, one term for each changed input".into(),
+            Node::Match { kind, .. } => {
+                let title = match kind {
+                    MatchKind::Left => "Left join",
+                    MatchKind::Semi => "Semi join",
+                    MatchKind::Anti => "Anti join",
+                    MatchKind::Exists(_) | MatchKind::In(..) => "Exists",
+                };
+                format!("{title}: linear on the left, keyed on the right")
+            }
+            _ => "Constant rows".into(),
+        };
+        let _ = writeln!(tree, "{}{line}", "  ".repeat(depth));
+        inputs
+            .into_iter()
+            .for_each(|input| self.explain_plan(input, depth + 1, shown, tree));
+    }
+}

@@ -1,0 +1,135 @@
+//! The new contents of a plan for a few keys, read without computing the rest.
+
+use super::join::Side;
+use super::rewriter::Rewriter;
+use crate::plan::{Col, Expr, KeyPair, MatchKind, Node, Plan, sharpen};
+
+/// The rows of `plan` that agree with a row of `driver` on every pair. With no pairs, all of them
+/// if `driver` has any.
+pub(super) fn having_keys(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
+    let keys: Vec<_> = pairs
+        .iter()
+        .map(|pair| (Col::new(pair.other.ty.clone()), pair.other.clone()))
+        .collect();
+    let on: Vec<_> = pairs
+        .iter()
+        .zip(&keys)
+        .map(|(pair, (key, _))| {
+            KeyPair {
+                other: key.expr(),
+                ..pair.clone()
+            }
+            .predicate()
+        })
+        .collect();
+    plan.matched(
+        MatchKind::Semi,
+        &driver.project(keys),
+        sharpen(&on, &[plan]),
+    )
+}
+
+/// Pairs each of `cols` with itself in a driver, as `GROUP BY` compares them.
+pub(super) fn same_values(cols: &[Col]) -> Vec<KeyPair> {
+    cols.iter()
+        .map(|col| KeyPair {
+            own: col.expr(),
+            other: col.expr(),
+            null_safe: true,
+        })
+        .collect()
+}
+
+fn within(pairs: &[KeyPair], input: &Plan) -> Vec<KeyPair> {
+    pairs
+        .iter()
+        .filter(|pair| pair.own.reads_only(input.cols()))
+        .cloned()
+        .collect()
+}
+
+impl Rewriter {
+    /// As [`having_keys`], over the new contents of `plan`.
+    pub(super) fn restrict(&mut self, plan: &Plan, driver: &Plan, pairs: Vec<KeyPair>) -> Plan {
+        having_keys(&self.lookup(plan, driver, pairs.clone()), driver, &pairs)
+    }
+
+    /// Rows of the new contents of `plan`, among them all that [`Self::restrict`] gives. `driver`
+    /// is read many times, so it must be shared.
+    pub(super) fn lookup(&mut self, plan: &Plan, driver: &Plan, pairs: Vec<KeyPair>) -> Plan {
+        // A key moves below the predicates that guard it. A row on which it fails is not wanted.
+        let sharp = |pair: KeyPair| {
+            let null_safe = pair.null_safe && !plan.never_null(&pair.own);
+            Some(KeyPair {
+                own: pair.own.tolerant()?,
+                other: pair.other.tolerant()?,
+                null_safe,
+            })
+        };
+        let pairs: Vec<_> = pairs.into_iter().filter_map(sharp).collect();
+        match plan.node() {
+            Node::Project { input, items } => {
+                let below = pairs.into_iter().filter_map(|pair| {
+                    Some(KeyPair {
+                        own: pair.own.inline(items)?,
+                        ..pair
+                    })
+                });
+                self.lookup(input, driver, below.collect())
+                    .project(items.clone())
+            }
+            Node::Filter { .. } | Node::Unnest { .. } | Node::Union { .. } => {
+                plan.map_inputs(|input| self.lookup(input, driver, within(&pairs, input)))
+            }
+            Node::Join { inputs, on } => self
+                .lookup_join(inputs, on, driver, &pairs)
+                .select(plan.cols()),
+            Node::Match {
+                kind,
+                left,
+                right,
+                on,
+            } => {
+                let needs_a_match =
+                    |pair: &KeyPair| !pair.null_safe && pair.own.is_null_with(right.cols());
+                if *kind == MatchKind::Left
+                    && within(&pairs, left).is_empty()
+                    && pairs.iter().any(needs_a_match)
+                {
+                    let inner =
+                        self.lookup_join(&[left.clone(), right.clone()], on, driver, &pairs);
+                    return inner.select(plan.cols());
+                }
+                let left = self.lookup(left, driver, within(&pairs, left));
+                self.match_from(kind, &left, right, on)
+            }
+            _ => having_keys(&self.current(plan), driver, &pairs),
+        }
+    }
+
+    /// Starts from the input on which the keys promise to leave the fewest rows.
+    fn lookup_join(
+        &mut self,
+        inputs: &[Plan],
+        on: &[Expr],
+        driver: &Plan,
+        pairs: &[KeyPair],
+    ) -> Plan {
+        let promise = |input: &Plan| {
+            let keys = within(pairs, input)
+                .iter()
+                .filter(|pair| !pair.own.is_constant())
+                .count();
+            (keys > 0, input.largest_table(), keys)
+        };
+        let mut inputs = inputs.to_vec();
+        let first = inputs.remove(
+            (0..inputs.len())
+                .max_by_key(|input| promise(&inputs[*input]))
+                .unwrap_or(0),
+        );
+        let found = self.lookup(&first, driver, within(pairs, &first));
+        self.join_from(&found, inputs.iter().map(Side::current).collect(), on)
+            .0
+    }
+}

@@ -1,0 +1,158 @@
+//! The rule for left, semi and anti joins and `EXISTS`, which are linear in their left input:
+//! `Δ(A ⟕ B) = ΔA ⟕ B + (A' ⟕ B - A' ⟕ B')`, where `'` marks old contents.
+//!
+//! The bracket is empty for a left row that matches nothing in `ΔB`. For the others it follows from
+//! the matches that came and went, and from whether the row gained its first or lost its last.
+
+use super::delta::{Delta, Form};
+use super::rewriter::Rewriter;
+use crate::plan::{Call, Col, Expr, MatchKind, Plan, Type, key_pairs};
+
+impl Rewriter {
+    pub(super) fn match_delta(
+        &mut self,
+        kind: &MatchKind,
+        left: &Plan,
+        right: &Plan,
+        on: &[Expr],
+    ) -> Option<Delta> {
+        let left_delta = self
+            .delta(left)
+            .map(|delta| self.share(&delta.safe_for(on)));
+        let Some(right_delta) = self.delta(right) else {
+            let delta = left_delta?;
+            return Some(delta.with_rows(self.match_from(kind, &delta.rows, right, on)));
+        };
+        let right_delta = self.share(&right_delta.safe_for(on));
+        // From here on, old rows meet new ones. What a condition gives for such a pair cancels out.
+        let is_key = |predicate: &Expr| predicate.key_pair(left.cols(), right.cols()).is_some();
+        let on: Vec<_> = on
+            .iter()
+            .map(|p| p.tolerant().filter(|_| !is_key(p)).unwrap_or(p.clone()))
+            .collect();
+
+        let own = left_delta
+            .as_ref()
+            .map(|delta| delta.with_rows(self.match_from(kind, &delta.rows, right, &on)));
+        let touched = self.lookup(
+            left,
+            &right_delta.rows,
+            key_pairs(&on, left.cols(), right.cols()),
+        );
+        let touched = Delta::of(&touched).plus(left_delta.as_ref().map(Delta::negated));
+        let (pairs, gained) = if right.matches_once(&on, left.cols()) {
+            let pairs = self.share(&paired(&touched, &right_delta, &on));
+            (pairs.clone(), pairs.select(left.cols()))
+        } else {
+            let (rows, number) = touched
+                .rows
+                .matched(MatchKind::Semi, &right_delta.rows, on.clone())
+                .numbered(vec![], vec![]);
+            let touched = touched.with_rows(self.script.share(&rows));
+            let pairs = paired(&touched.select(left.cols()), &right_delta, &on);
+            (
+                pairs,
+                self.first_and_last_matches(&touched, &number, right, &right_delta, &on)
+                    .select(left.cols()),
+            )
+        };
+        let gained = self.share(&gained);
+        let with =
+            |delta: Delta, items: Vec<(Col, Expr)>| delta.with_rows(delta.rows.extend(items));
+        let correction = match kind {
+            MatchKind::Semi => gained,
+            MatchKind::Anti => gained.negated(),
+            MatchKind::Left => pairs.plus(Some(with(
+                gained.negated(),
+                right.cols().iter().map(Col::nulled).collect(),
+            ))),
+            MatchKind::Exists(mark) | MatchKind::In(mark, _) => {
+                let marked = |delta, found| with(delta, vec![(mark.clone(), Expr::boolean(found))]);
+                marked(gained.negated(), false).plus(Some(marked(gained, true)))
+            }
+        };
+        let grows = *kind == MatchKind::Semi
+            && right_delta.grows
+            && left_delta.is_none_or(|delta| delta.grows);
+        Some(Delta {
+            form: Form::Raw,
+            grows,
+            ..correction.plus(own)
+        })
+    }
+
+    /// The match of the few rows of `left` with the new contents of `right`.
+    pub(super) fn match_from(
+        &mut self,
+        kind: &MatchKind,
+        left: &Plan,
+        right: &Plan,
+        on: &[Expr],
+    ) -> Plan {
+        let left = self.script.share(left);
+        let right = self.lookup(right, &left, key_pairs(on, right.cols(), left.cols()));
+        left.matched(kind.clone(), &right, on.to_vec())
+    }
+
+    /// The rows of `left`, told apart by `number`, that gained their first match, and negated those
+    /// that lost their last.
+    fn first_and_last_matches(
+        &mut self,
+        left: &Delta,
+        number: &Col,
+        right: &Plan,
+        right_delta: &Delta,
+        on: &[Expr],
+    ) -> Delta {
+        let [is_new, now, before] = [(); 3].map(|()| Col::new(Type::BIGINT));
+        let current = Delta::of(&self.lookup(
+            right,
+            &left.rows,
+            key_pairs(on, right.cols(), left.rows.cols()),
+        ));
+        let tagged = |delta: Delta, tag| {
+            delta.with_rows(delta.rows.extend([(is_new.clone(), Expr::int(tag))]))
+        };
+        let matches = tagged(current, 1).plus(Some(tagged(right_delta.negated(), 0)));
+        let counts = vec![
+            (now.clone(), Call::new("max", [is_new.expr()])),
+            (before.clone(), Call::new("sum", [matches.weight.expr()])),
+        ];
+        let keys = [number]
+            .into_iter()
+            .chain(left.rows.cols().iter().filter(|col| *col != number))
+            .cloned()
+            .collect();
+        let counted = left
+            .rows
+            .join(&matches.rows, on.to_vec())
+            .aggregate(keys, counts);
+        let gain = now
+            .expr()
+            .arithmetic("-", before.expr().compare_zero(">").cast(Type::BIGINT));
+        let weighted = (
+            left.weight.clone(),
+            left.weight.expr().arithmetic("*", gain.clone()),
+        );
+        left.with_rows(counted.filter([gain.compare_zero("<>")]).extend([weighted]))
+    }
+}
+
+fn paired(left: &Delta, right: &Delta, on: &[Expr]) -> Delta {
+    let weight = Col::new(Type::BIGINT);
+    let product = (
+        weight.clone(),
+        left.weight.expr().arithmetic("*", right.weight.expr()),
+    );
+    let cols = [left.cols(), right.cols()].concat();
+    let rows = left
+        .rows
+        .join(&right.rows, on.to_vec())
+        .project(cols.iter().map(Col::kept).chain([product]));
+    Delta {
+        rows,
+        weight,
+        form: Form::Raw,
+        grows: false,
+    }
+}

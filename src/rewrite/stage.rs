@@ -1,0 +1,229 @@
+//! A stage: an operator whose output is stored in a table, over an input that holds no state.
+
+use super::delta::Delta;
+use super::groups::Groups;
+use super::rewriter::{Fields, Rewriter};
+use super::script::Write;
+use super::window::Partitions;
+use crate::plan::print::column_name;
+use crate::plan::{Col, Facts, Items, MatchKind, Node, Origin, Plan, Type};
+use std::sync::Arc;
+
+pub(super) enum Rule {
+    /// The input's rows as they are.
+    Bag,
+    Groups(Box<Groups>),
+    Partitions(Partitions),
+}
+
+pub(super) struct Stage {
+    /// Which state table holds it.
+    pub number: usize,
+    pub input: Plan,
+    pub rule: Rule,
+    /// Further stored columns, over the rule's. The last stage has the view's expressions here.
+    pub extras: Items,
+    /// The columns of the table.
+    pub stored: Vec<Col>,
+    pub rowid: Col,
+    facts: Arc<Facts>,
+}
+
+/// What a refresh does to a state table.
+pub(super) struct Update {
+    /// The rowids of the rows that go.
+    pub removed: Option<Plan>,
+    pub added: Plan,
+    /// One write that does both, with its rows.
+    pub merge: Option<(Plan, Write)>,
+    /// The change to the stored rows.
+    pub delta: Delta,
+}
+
+impl Update {
+    /// Puts `new` in place of the stored rows `old`. Both must be shared.
+    pub fn replacing(stage: &Stage, old: &Plan, new: &Plan) -> Self {
+        let delta = Delta::of(new).plus(Some(Delta::of(&old.select(&stage.stored)).negated()));
+        Self {
+            removed: Some(old.clone()),
+            added: new.clone(),
+            merge: None,
+            delta,
+        }
+    }
+}
+
+/// What to do with an [`Update`].
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effect {
+    Write,
+    /// Write, to a table with triggers, which takes no `MERGE`.
+    WriteTracked,
+    /// Leave the table alone, and have later scans see it as if it were written.
+    Overlay,
+}
+
+impl Stage {
+    pub fn new(number: usize, input: Plan, rule: Rule) -> Self {
+        let mut stage = Self {
+            number,
+            input,
+            rule,
+            extras: vec![],
+            stored: vec![],
+            rowid: Col::new(Type::BIGINT),
+            facts: Arc::default(),
+        };
+        let rows = stage.compute(&stage.input);
+        stage.stored = rows.cols().to_vec();
+        let names = |cols: &mut dyn Iterator<Item = &Col>| -> Vec<String> {
+            cols.filter_map(|col| stage.field(col))
+                .map(|name| name.to_string())
+                .collect()
+        };
+        let key = match &stage.rule {
+            Rule::Groups(groups) => Some(&groups.keys),
+            Rule::Partitions(window) => rows.is_unique_on(&window.keys).then_some(&window.keys),
+            Rule::Bag => None,
+        };
+        stage.facts = Arc::new(Facts {
+            rows: if key.is_some_and(Vec::is_empty) {
+                1
+            } else {
+                rows.largest_table()
+            },
+            not_null: names(
+                &mut rows
+                    .cols()
+                    .iter()
+                    .filter(|col| rows.never_null(&col.expr())),
+            ),
+            keys: key.map(|key| names(&mut key.iter())).into_iter().collect(),
+        });
+        stage
+    }
+
+    pub fn add_extra(&mut self, col: Col, expr: crate::plan::Expr) {
+        self.stored.push(col.clone());
+        self.extras.push((col, expr));
+    }
+
+    fn compute(&self, input: &Plan) -> Plan {
+        match &self.rule {
+            Rule::Bag => input.clone(),
+            Rule::Groups(groups) => groups.compute(input),
+            Rule::Partitions(window) => window.compute(input),
+        }
+    }
+
+    /// The stored rows, from the output of the rule.
+    pub fn finish(&self, rows: &Plan) -> Plan {
+        rows.extend(self.extras.clone()).select(&self.stored)
+    }
+
+    /// All the stored rows, from scratch.
+    pub fn load(&self) -> Plan {
+        self.finish(&self.compute(&self.input))
+    }
+
+    fn field(&self, col: &Col) -> Option<Arc<str>> {
+        Some(column_name(self.stored.iter().position(|stored| stored == col)?).into())
+    }
+
+    pub fn fields(&self) -> Fields {
+        let stored = self
+            .stored
+            .iter()
+            .enumerate()
+            .map(|(position, col)| (col.clone(), column_name(position).into()));
+        stored
+            .chain([(self.rowid.clone(), "rowid".into())])
+            .collect()
+    }
+
+    /// The table, with its rowids.
+    pub fn scan(&self) -> Plan {
+        Node::Scan {
+            origin: Origin::State(self.number),
+            fields: self.fields(),
+            facts: self.facts.clone(),
+        }
+        .into()
+    }
+
+    /// The table, as `shown`: pairs of a column to give and the stored column with its value.
+    pub fn scan_as(&self, shown: impl IntoIterator<Item = (Col, Col)>) -> Plan {
+        let fields = shown
+            .into_iter()
+            .filter_map(|(col, stored)| Some((col, self.field(&stored)?)))
+            .collect();
+        Node::Scan {
+            origin: Origin::State(self.number),
+            fields,
+            facts: self.facts.clone(),
+        }
+        .into()
+    }
+}
+
+impl Rewriter {
+    /// Brings the stage up to date, if its input changed, and records its own change.
+    pub(super) fn advance(&mut self, stage: &Stage, effect: Effect) {
+        let Some(delta) = self.delta(&stage.input) else {
+            return;
+        };
+        let table = self.current(&stage.scan());
+        let Update {
+            removed,
+            added,
+            merge,
+            delta,
+        } = match &stage.rule {
+            Rule::Bag => self.update_bag(stage, &table, &delta),
+            Rule::Groups(groups) => {
+                self.update_groups(stage, groups, &delta, effect == Effect::Overlay)
+            }
+            Rule::Partitions(window) => self.update_partitions(stage, window, &delta),
+        };
+        let origin = Origin::State(stage.number);
+        let delta = self.share(&delta);
+        self.changes.insert(origin.clone(), (delta, stage.fields()));
+        match (effect, merge) {
+            (Effect::Overlay, _) => {
+                let gone = stage.rowid.fresh();
+                let stays = |removed: Plan| {
+                    let removed = self
+                        .script
+                        .share(&removed.project([(gone.clone(), stage.rowid.expr())]));
+                    table.matched(
+                        MatchKind::Anti,
+                        &removed,
+                        vec![stage.rowid.expr().compare("=", gone.expr())],
+                    )
+                };
+                let kept = removed.map_or(table.clone(), stays);
+                let rows = Plan::union([self.script.share(&added), kept]);
+                self.overlays.insert(origin, (rows, stage.fields()));
+            }
+            (Effect::Write, Some((rows, merge))) => self.script.write(stage.number, &rows, merge),
+            _ => {
+                if let Some(removed) = removed {
+                    self.script.write(
+                        stage.number,
+                        &removed,
+                        Write::Delete {
+                            rowid: stage.rowid.clone(),
+                        },
+                    );
+                }
+                self.script.write(
+                    stage.number,
+                    &added,
+                    Write::Insert {
+                        stored: stage.stored.clone(),
+                    },
+                );
+            }
+        }
+    }
+}

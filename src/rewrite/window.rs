@@ -1,0 +1,88 @@
+//! The keyed rule for windows and top-k: a partition's rows depend only on that partition's input.
+
+use super::bag::{applied, leaving};
+use super::delta::Delta;
+use super::lookup::{having_keys, same_values};
+use super::rewriter::Rewriter;
+use super::stage::{Stage, Update};
+use crate::plan::{Call, Col, Expr, MatchKind, NOT_DISTINCT, Node, Plan};
+
+/// A window whose output is stored.
+pub(super) struct Partitions {
+    pub keys: Vec<Col>,
+    pub calls: Vec<(Col, Call)>,
+    /// The highest rank that is stored, if not all rows are.
+    pub keep: Option<u64>,
+}
+
+impl Partitions {
+    pub fn compute(&self, input: &Plan) -> Plan {
+        Node::Window {
+            input: input.clone(),
+            partition: self.keys.clone(),
+            calls: self.calls.clone(),
+            keep: self.keep,
+        }
+        .into()
+    }
+}
+
+impl Rewriter {
+    pub(super) fn update_partitions(
+        &mut self,
+        stage: &Stage,
+        window: &Partitions,
+        delta: &Delta,
+    ) -> Update {
+        let delta = self.share(&delta.net());
+        let old = having_keys(
+            &self.current(&stage.scan()),
+            &delta.rows,
+            &same_values(&window.keys),
+        );
+        let old = self.script.share(&old);
+        // The stored rows hold the input's columns, so the input itself is not read.
+        let input = match window.keep {
+            Some(_) if !delta.grows => self.contenders(stage, window, &old, &delta),
+            _ => applied(&old, &delta),
+        };
+        self.replace_rows(stage, &old, &window.compute(&input))
+    }
+
+    /// Writes only the difference between the stored rows `old` and the window's output `new`.
+    pub(super) fn replace_rows(&mut self, stage: &Stage, old: &Plan, new: &Plan) -> Update {
+        let difference = Delta::of(&stage.finish(new))
+            .plus(Some(Delta::of(&old.select(&stage.stored)).negated()));
+        self.update_bag(stage, old, &difference)
+    }
+
+    /// Input rows among which are the new top rows of the touched partitions. A partition is read
+    /// again only if one of its top rows left.
+    fn contenders(
+        &mut self,
+        stage: &Stage,
+        window: &Partitions,
+        old: &Plan,
+        delta: &Delta,
+    ) -> Plan {
+        let keys: Vec<_> = window
+            .keys
+            .iter()
+            .map(|key| (key.fresh(), key.expr()))
+            .collect();
+        let is_hit: Vec<Expr> = keys
+            .iter()
+            .map(|(hit, key)| key.clone().compare(NOT_DISTINCT, hit.expr()))
+            .collect();
+        let hit = self.script.share(&leaving(MatchKind::Semi, old, delta));
+        let others = Plan::union([delta.arrivals(), old.clone()]).matched(
+            MatchKind::Anti,
+            &hit.project(keys),
+            is_hit,
+        );
+        Plan::union([
+            others,
+            self.restrict(&stage.input, &hit, same_values(&window.keys)),
+        ])
+    }
+}
