@@ -308,6 +308,16 @@ impl SortKey {
         }
     }
 
+    /// One value that sorts as `keys` do.
+    pub fn encoded(keys: &[Self]) -> Expr {
+        Expr::call(
+            "create_sort_key",
+            keys.iter()
+                .flat_map(|key| [key.expr.clone(), Expr::text(&key.modifiers())]),
+            Type::BLOB,
+        )
+    }
+
     /// The direction and the place of NULLs, as SQL.
     pub fn modifiers(&self) -> String {
         let direction = if self.descending { "DESC" } else { "ASC" };

@@ -4,7 +4,7 @@
 //! group is one part, of weight 1; the changed rows of each weight are another.
 
 use super::delta::spelling;
-use crate::plan::{Call, Col, Expr, Items, Plan, Type};
+use crate::plan::{Call, Col, Expr, Items, Plan, SortKey, Type};
 
 /// The accumulators of one aggregate operator.
 pub(super) struct Accumulators {
@@ -125,11 +125,7 @@ impl Accumulators {
                 self.at_extreme(&name[4..7], x, key, filter.clone()).expr()
             }
             ("first" | "arbitrary" | "last", [x], [_, ..]) => {
-                let keys = call
-                    .order
-                    .iter()
-                    .flat_map(|key| [key.expr.clone(), Expr::text(&key.modifiers())]);
-                let key = Expr::call("create_sort_key", keys, Type::BLOB);
+                let key = SortKey::encoded(&call.order);
                 self.at_extreme(
                     if name == "last" { "max" } else { "min" },
                     x,

@@ -35,6 +35,10 @@ fn describe_stage(stage: &Stage) -> (String, &'static str) {
             }
         }
         Rule::Partitions(window) => match window.keep {
+            None if window.looks_only_back() => (
+                format!("Window ({})", names(&window.calls)),
+                "keyed, touched partitions recomputed from their first change on",
+            ),
             Some(count) => (
                 format!("Top {count}"),
                 "keyed, a partition rescanned when a top row leaves",

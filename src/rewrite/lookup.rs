@@ -2,7 +2,7 @@
 
 use super::join::Side;
 use super::rewriter::Rewriter;
-use crate::plan::{Col, Expr, KeyPair, MatchKind, Node, Plan, sharpen};
+use crate::plan::{Col, Expr, Items, KeyPair, MatchKind, NOT_DISTINCT, Node, Plan, sharpen};
 
 /// The rows of `plan` that agree with a row of `driver` on every pair. With no pairs, all of them
 /// if `driver` has any.
@@ -38,6 +38,25 @@ pub(super) fn same_values(cols: &[Col]) -> Vec<KeyPair> {
             null_safe: true,
         })
         .collect()
+}
+
+/// `rows` with `keys` renamed, and the conditions that join them with their namesakes.
+pub(super) fn keyed_apart(rows: &Plan, keys: &[Col]) -> (Plan, Vec<Expr>) {
+    let renamed: Items = keys.iter().map(|key| (key.fresh(), key.expr())).collect();
+    let on = renamed
+        .iter()
+        .map(|(renamed, key)| key.clone().compare(NOT_DISTINCT, renamed.expr()))
+        .collect();
+    (
+        rows.project(
+            rows.cols()
+                .iter()
+                .filter(|col| !keys.contains(col))
+                .map(Col::kept)
+                .chain(renamed),
+        ),
+        on,
+    )
 }
 
 fn within(pairs: &[KeyPair], input: &Plan) -> Vec<KeyPair> {

@@ -13,6 +13,7 @@ mod join;
 mod lookup;
 mod matching;
 mod rewriter;
+mod running;
 mod script;
 mod stage;
 mod staging;

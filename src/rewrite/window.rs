@@ -2,10 +2,10 @@
 
 use super::bag::{applied, leaving};
 use super::delta::Delta;
-use super::lookup::{having_keys, same_values};
+use super::lookup::{having_keys, keyed_apart, same_values};
 use super::rewriter::Rewriter;
 use super::stage::{Stage, Update};
-use crate::plan::{Call, Col, Expr, MatchKind, NOT_DISTINCT, Node, Plan};
+use crate::plan::{Call, Col, MatchKind, Node, Plan};
 
 /// A window whose output is stored.
 pub(super) struct Partitions {
@@ -35,6 +35,9 @@ impl Rewriter {
         delta: &Delta,
     ) -> Update {
         let delta = self.share(&delta.net());
+        if let Some(update) = self.update_tails(stage, window, &delta) {
+            return update;
+        }
         let old = having_keys(
             &self.current(&stage.scan()),
             &delta.rows,
@@ -65,19 +68,11 @@ impl Rewriter {
         old: &Plan,
         delta: &Delta,
     ) -> Plan {
-        let keys: Vec<_> = window
-            .keys
-            .iter()
-            .map(|key| (key.fresh(), key.expr()))
-            .collect();
-        let is_hit: Vec<Expr> = keys
-            .iter()
-            .map(|(hit, key)| key.clone().compare(NOT_DISTINCT, hit.expr()))
-            .collect();
         let hit = self.script.share(&leaving(MatchKind::Semi, old, delta));
+        let (hit_keys, is_hit) = keyed_apart(&hit.select(&window.keys), &window.keys);
         let others = Plan::union([delta.arrivals(), old.clone()]).matched(
             MatchKind::Anti,
-            &hit.project(keys),
+            &hit_keys,
             is_hit,
         );
         Plan::union([

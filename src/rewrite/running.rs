@@ -1,0 +1,216 @@
+//! Windows that look only backwards, such as running totals, `lag` and as-of joins. The rows before
+//! a partition's first change keep their results, so only its tail is recomputed. What the tail
+//! needs of the head is a few totals and its last few rows.
+
+use super::bag::applied;
+use super::delta::Delta;
+use super::lookup::keyed_apart;
+use super::rewriter::Rewriter;
+use super::stage::{Stage, Update};
+use super::window::Partitions;
+use crate::plan::{Call, Col, Expr, Frame, Items, MatchKind, Node, Plan, SortKey, Type, sharpen};
+
+/// What a call needs of the rows before the tail.
+enum Lookback {
+    /// The last so many.
+    Rows(u64),
+    /// This aggregate over them all.
+    Total(Call),
+}
+
+fn lookback(call: &Call) -> Option<Lookback> {
+    let rows = |offset: &Expr| u64::try_from(offset.as_int()?).ok().map(Lookback::Rows);
+    if call.distinct || !call.order.is_empty() {
+        return None;
+    } else if call.name == "lag" && !call.ignore_nulls {
+        return call.args.get(1).map_or(Some(Lookback::Rows(1)), rows);
+    } else if matches!(call.name.as_str(), "row_number" | "rank") {
+        return Some(Lookback::Total(Call::count_rows()));
+    }
+    let frame = call
+        .frame
+        .as_ref()
+        .filter(|frame| frame.bounds[1] == (None, "CURRENT ROW") && frame.exclude == "NO OTHERS")?;
+    match (call.name.as_str(), &frame.bounds[0]) {
+        ("count" | "count_star" | "sum" | "min" | "max", (None, "UNBOUNDED PRECEDING")) => Some(
+            Lookback::Total(Call::new(&call.name, call.args.clone()).only(call.filter.clone())),
+        ),
+        ("last_value", (None, "UNBOUNDED PRECEDING")) if call.ignore_nulls => {
+            Some(Lookback::Total(Call::new(
+                "arg_max",
+                [call.args[0].clone(), SortKey::encoded(&call.over)],
+            )))
+        }
+        ("lead" | "lag" | "ntile" | "percent_rank" | "cume_dist" | "fill", _) => None,
+        (_, (Some(offset), "PRECEDING")) if frame.unit == "ROWS" => rows(offset),
+        _ => None,
+    }
+}
+
+/// The result of `call` over a whole partition, from that over its tail and the `total` of its head.
+fn combined(call: &Call, tail: Expr, total: Expr) -> Expr {
+    match call.name.as_str() {
+        "last_value" => tail.or_else(total),
+        "min" => Expr::call("least", [tail.clone(), total], tail.ty),
+        "max" => Expr::call("greatest", [tail.clone(), total], tail.ty),
+        _ => total
+            .clone()
+            .arithmetic("+", tail.clone())
+            .cast(tail.ty.clone())
+            .or_else(tail)
+            .or_else(total),
+    }
+}
+
+impl Partitions {
+    /// What each call needs of the head, if they all look only backwards in one order.
+    fn lookbacks(&self) -> Option<Vec<Lookback>> {
+        let order = &self.calls.first()?.1.over;
+        let comparable = !matches!(order.first()?.expr.ty, Type::List(..) | Type::Composite(..));
+        let all: Vec<_> = self
+            .calls
+            .iter()
+            .map(|(_, call)| lookback(call).filter(|_| call.over == *order))
+            .collect::<Option<_>>()?;
+        // Rows borrowed from the head are filtered out of a total, which these two cannot do.
+        let borrows = all
+            .iter()
+            .any(|lookback| matches!(lookback, Lookback::Rows(_)));
+        let unfiltered = self
+            .calls
+            .iter()
+            .any(|(_, call)| matches!(call.name.as_str(), "rank" | "last_value"));
+        (comparable && self.keep.is_none() && !(borrows && unfiltered)).then_some(all)
+    }
+
+    pub fn looks_only_back(&self) -> bool {
+        self.lookbacks().is_some()
+    }
+}
+
+impl Rewriter {
+    /// `None` if the window does not look only backwards. `delta` is net and shared.
+    pub(super) fn update_tails(
+        &mut self,
+        stage: &Stage,
+        window: &Partitions,
+        delta: &Delta,
+    ) -> Option<Update> {
+        let lookbacks = window.lookbacks()?;
+        let order = &window.calls[0].1.over;
+        let (head, old) = self.split_at_first_change(stage, window, &order[0], delta);
+        let old = self.script.share(&old);
+
+        let is_tail = Col::new(Type::BOOLEAN);
+        let mut rows = applied(&old, delta).extend([(is_tail.clone(), Expr::boolean(true))]);
+        let reach = lookbacks
+            .iter()
+            .filter_map(|lookback| {
+                if let Lookback::Rows(rows) = lookback {
+                    Some(*rows)
+                } else {
+                    None
+                }
+            })
+            .max();
+        if let Some(reach) = reach {
+            let backwards = order.iter().map(|key| SortKey {
+                descending: !key.descending,
+                nulls_first: !key.nulls_first,
+                ..key.clone()
+            });
+            let calls = vec![(
+                Col::new(Type::BIGINT),
+                Call {
+                    over: backwards.collect(),
+                    ..Call::new("row_number", [])
+                },
+            )];
+            let last = Node::Window {
+                input: head.select(&delta.cols()),
+                partition: window.keys.clone(),
+                calls,
+                keep: Some(reach),
+            };
+            rows = Plan::union([
+                rows,
+                Plan::from(last).extend([(is_tail.clone(), Expr::boolean(false))]),
+            ]);
+        }
+
+        let (mut calls, mut totals, mut results): (_, _, Items) = (vec![], vec![], vec![]);
+        for ((col, call), lookback) in window.calls.iter().zip(lookbacks) {
+            let mut call = call.clone();
+            if let Lookback::Total(total) = lookback {
+                totals.push((col.fresh(), total));
+                results.push((
+                    col.clone(),
+                    combined(&call, col.expr(), totals[totals.len() - 1].0.expr()),
+                ));
+                if reach.is_some() && call.name == "row_number" {
+                    call = Call {
+                        over: call.over,
+                        frame: Some(Frame::so_far("ROWS")),
+                        ..Call::count_rows()
+                    };
+                }
+                call = call.only(reach.map(|_| is_tail.expr()));
+            }
+            calls.push((col.clone(), call));
+        }
+        let mut new = rows
+            .window(window.keys.clone(), calls)
+            .filter([is_tail.expr()]);
+        if !totals.is_empty() {
+            let (totals, on) =
+                keyed_apart(&head.aggregate(window.keys.clone(), totals), &window.keys);
+            new = new.matched(MatchKind::Left, &totals, on).extend(results);
+        }
+        Some(self.replace_rows(stage, &old, &new))
+    }
+
+    /// The stored rows of the touched partitions that sort before all their changed rows on `key`,
+    /// and the others.
+    fn split_at_first_change(
+        &mut self,
+        stage: &Stage,
+        window: &Partitions,
+        key: &SortKey,
+        delta: &Delta,
+    ) -> (Plan, Plan) {
+        let (first, has_null) = (Col::new(key.expr.ty.clone()), Col::new(Type::BOOLEAN));
+        let (earliest, before) = if key.descending {
+            ("max", ">")
+        } else {
+            ("min", "<")
+        };
+        let calls = vec![
+            (first.clone(), Call::new(earliest, [key.expr.clone()])),
+            (
+                has_null.clone(),
+                Call::new("bool_or", [key.expr.clone().null_test()]),
+            ),
+        ];
+        // With no keys and no change there is a row of NULLs.
+        let bounds = delta
+            .rows
+            .aggregate(window.keys.clone(), calls)
+            .filter([has_null.expr().null_test().not()]);
+        let (bounds, on) = keyed_apart(&self.script.share(&bounds), &window.keys);
+        let is_before = key.expr.clone().compare(before, first.expr());
+        let in_head = if key.nulls_first {
+            Expr::all([
+                has_null.expr().not(),
+                is_before.or_else(Expr::boolean(true)),
+            ])
+        } else {
+            is_before.or_else(Expr::boolean(false))
+        };
+        let table = self.current(&stage.scan());
+        let touched = table.join(&bounds, sharpen(&on, &[&table]));
+        (
+            touched.filter([in_head.clone()]),
+            touched.filter([in_head.not()]).select(table.cols()),
+        )
+    }
+}
