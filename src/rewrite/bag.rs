@@ -60,7 +60,7 @@ impl Rewriter {
         Update {
             removed,
             added: delta.arrivals(),
-            merge: None,
+            in_place: None,
             delta,
         }
     }

@@ -220,7 +220,13 @@ impl Rewriter {
             && groups.calls.is_empty()
             && !groups.keys.iter().any(|key| key.ty.is_float());
         Update {
-            merge: Some(in_place(stage, groups, &new, &keep)),
+            in_place: Some(in_place(
+                stage,
+                groups,
+                &new,
+                &keep,
+                may_lose || !reasons.is_empty(),
+            )),
             delta: Delta {
                 grows,
                 ..update.delta
@@ -230,9 +236,16 @@ impl Rewriter {
     }
 }
 
-/// The write that stores `new`. DuckDB skips an `UPDATE` to a value that compares equal to the old
+/// The writes that store the rows of `new` to `keep`, and drop the others.
+/// DuckDB skips an `UPDATE` to a value that compares equal to the old
 /// one, so a row that might hide a change that way is deleted and inserted.
-fn in_place(stage: &Stage, groups: &Groups, new: &Plan, keep: &Col) -> (Plan, Write) {
+fn in_place(
+    stage: &Stage,
+    groups: &Groups,
+    new: &Plan,
+    keep: &Col,
+    may_lose: bool,
+) -> Vec<(Plan, Write)> {
     let is_plain = |col: &Col| match col.ty.is_float() {
         true => Expr::any([
             col.expr().compare_zero("="),
@@ -257,25 +270,29 @@ fn in_place(stage: &Stage, groups: &Groups, new: &Plan, keep: &Col) -> (Plan, Wr
             && (col.ty.is_float() || !groups.keys.contains(col))
     });
     let plain: Vec<_> = loose.map(is_plain).collect();
-    let rows = if plain.is_empty() {
-        new.clone()
-    } else {
-        let plain = Expr::all(plain);
-        let reinserted = new
-            .filter([keep.expr(), plain.clone().not()])
-            .extend([stage.rowid.nulled()]);
-        Plan::union([
-            new.extend([(keep.clone(), Expr::all([keep.expr(), plain]))]),
-            reinserted,
-        ])
-    };
-    (
-        rows,
-        Write::Merge {
-            stored: stage.stored.clone(),
-            fixed: groups.keys.len(),
-            rowid: stage.rowid.clone(),
-            keep: keep.clone(),
+    let (stored, rowid, fixed) = (stage.stored.clone(), stage.rowid.clone(), groups.keys.len());
+    let is_stored = rowid.expr().null_test().not();
+    let moves = may_lose || !plain.is_empty();
+    let stays = Expr::all([keep.expr(), is_stored.clone()].into_iter().chain(plain));
+    let mut writes = vec![(
+        new.filter([stays.clone()]),
+        Write::Update {
+            stored: stored.clone(),
+            fixed,
+            rowid: rowid.clone(),
         },
-    )
+    )];
+    writes.extend(moves.then(|| {
+        (
+            new.filter([is_stored, stays.clone().not()]),
+            Write::Delete { rowid },
+        )
+    }));
+    writes.extend((moves || fixed > 0).then(|| {
+        (
+            new.filter([keep.expr(), stays.not()]),
+            Write::Insert { stored },
+        )
+    }));
+    writes
 }

@@ -12,13 +12,11 @@ pub(super) enum Write {
     Delete {
         rowid: Col,
     },
-    /// A row with a `rowid` replaces that one if it is to be kept, and else deletes it. One without
-    /// is inserted if it is to be kept. The first `fixed` columns of a row never change.
-    Merge {
+    /// Sets all but the first `fixed` columns.
+    Update {
         stored: Vec<Col>,
         fixed: usize,
         rowid: Col,
-        keep: Col,
     },
 }
 
@@ -27,12 +25,11 @@ impl Write {
         match self {
             Self::Insert { stored } => stored.clone(),
             Self::Delete { rowid } => vec![rowid.clone()],
-            Self::Merge {
+            Self::Update {
                 stored,
+                fixed,
                 rowid,
-                keep,
-                ..
-            } => [stored.clone(), vec![rowid.clone(), keep.clone()]].concat(),
+            } => [std::slice::from_ref(rowid), &stored[*fixed..]].concat(),
         }
     }
 
@@ -40,21 +37,16 @@ impl Write {
         match self {
             Self::Insert { .. } => format!("INSERT INTO {table} {rows}"),
             Self::Delete { .. } => {
-                format!("DELETE FROM {table} AS old WHERE old.rowid IN ({rows})")
+                format!("DELETE FROM {table} AS old USING ({rows}) AS new WHERE old.rowid = new.c0")
             }
-            Self::Merge { stored, fixed, .. } => {
-                let names: Vec<_> = (0..stored.len()).map(column_name).collect();
-                let set: Vec<_> = names[*fixed..]
-                    .iter()
-                    .map(|name| format!("{name} = new.{name}"))
-                    .collect();
-                let (rowid, keep) = (column_name(names.len()), column_name(names.len() + 1));
+            Self::Update { stored, fixed, .. } => {
+                let set = |(given, position)| {
+                    format!("{} = new.{}", column_name(position), column_name(given))
+                };
+                let set: Vec<_> = (1..).zip(*fixed..stored.len()).map(set).collect();
                 format!(
-                    "MERGE INTO {table} AS old USING ({rows}) AS new ON old.rowid = new.{rowid} \
-                     WHEN MATCHED AND new.{keep} THEN UPDATE SET {} WHEN MATCHED THEN DELETE \
-                     WHEN NOT MATCHED AND new.{keep} THEN INSERT VALUES (new.{})",
-                    set.join(", "),
-                    names.join(", new.")
+                    "UPDATE {table} AS old SET {} FROM ({rows}) AS new WHERE old.rowid = new.c0",
+                    set.join(", ")
                 )
             }
         }

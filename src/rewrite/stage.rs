@@ -34,8 +34,8 @@ pub(super) struct Update {
     /// The rowids of the rows that go.
     pub removed: Option<Plan>,
     pub added: Plan,
-    /// One write that does both, with its rows.
-    pub merge: Option<(Plan, Write)>,
+    /// Writes, with their rows, that do the same and leave rows where they are.
+    pub in_place: Option<Vec<(Plan, Write)>>,
     /// The change to the stored rows.
     pub delta: Delta,
 }
@@ -47,7 +47,7 @@ impl Update {
         Self {
             removed: Some(old.clone()),
             added: new.clone(),
-            merge: None,
+            in_place: None,
             delta,
         }
     }
@@ -57,7 +57,7 @@ impl Update {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effect {
     Write,
-    /// Write, to a table with triggers, which takes no `MERGE`.
+    /// Write, to a table whose triggers would have to check an `UPDATE`.
     WriteTracked,
     /// Leave the table alone, and have later scans see it as if it were written.
     Overlay,
@@ -176,7 +176,7 @@ impl Rewriter {
         let Update {
             removed,
             added,
-            merge,
+            in_place,
             delta,
         } = match &stage.rule {
             Rule::Bag => self.update_bag(stage, &table, &delta),
@@ -188,7 +188,7 @@ impl Rewriter {
         let origin = Origin::State(stage.number);
         let delta = self.share(&delta);
         self.changes.insert(origin.clone(), (delta, stage.fields()));
-        match (effect, merge) {
+        match (effect, in_place) {
             (Effect::Overlay, _) => {
                 let gone = stage.rowid.fresh();
                 let stays = |removed: Plan| {
@@ -205,7 +205,9 @@ impl Rewriter {
                 let rows = Plan::union([self.script.share(&added), kept]);
                 self.overlays.insert(origin, (rows, stage.fields()));
             }
-            (Effect::Write, Some((rows, merge))) => self.script.write(stage.number, &rows, merge),
+            (Effect::Write, Some(writes)) => writes
+                .into_iter()
+                .for_each(|(rows, write)| self.script.write(stage.number, &rows, write)),
             _ => {
                 if let Some(removed) = removed {
                     self.script.write(

@@ -102,10 +102,16 @@ impl Lowering {
             if name != "unnest" && !with_ordinality {
                 // As a table, a series need not fit in memory.
                 let args: Vec<_> = args.iter().map(constant_sql).collect();
-                return scan(
-                    json,
-                    Origin::Sql(format!("system.main.{name}({})", args.join(", ")).into()),
+                let (col, series) = (
+                    Col::new(ty(&json["returned_types"][0])?),
+                    format!("system.main.{name}({})", args.join(", ")),
                 );
+                let scan = Node::Scan {
+                    origin: Origin::Sql(series.into()),
+                    fields: vec![(col.clone(), name.into())],
+                    facts: Arc::default(),
+                };
+                return Ok(Output::new(scan.into(), vec![col]));
             }
             (Output::new(Plan::unit(), vec![]), args)
         } else {
