@@ -111,6 +111,7 @@ impl Plan {
                 left.is_unique_on(cols)
                     && (*kind != MatchKind::Left || right.matches_once(on, left.cols()))
             }
+            Node::Join { inputs, .. } => inputs.iter().all(|input| input.is_unique_on(cols)),
             Node::Aggregate { keys, .. } => keys.iter().all(|key| cols.contains(key)),
             Node::Window {
                 input,
