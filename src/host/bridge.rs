@@ -10,7 +10,15 @@ macro_rules! opaque {
         pub struct $name([u8; 0]);
     )*};
 }
-opaque!(ClientContext, KeptPlan, Snapshot, WeakInstance);
+opaque!(
+    ClientContext,
+    KeptPlan,
+    Records,
+    Snapshot,
+    TableEntry,
+    Unbound,
+    WeakInstance
+);
 
 /// The contents of a config handle.
 pub type ConfigView = [usize; 2];
@@ -74,6 +82,25 @@ unsafe extern "C" {
         catalog: &mut Text,
         schema: &mut Text,
     ) -> bool;
+
+    pub fn bridge_find_table(
+        client: Client,
+        catalog: Text,
+        schema: Text,
+        name: Text,
+    ) -> *mut TableEntry;
+    pub fn bridge_describe_table(client: Client, table: *mut TableEntry) -> *mut Records;
+    pub fn bridge_field(
+        records: *const Records,
+        record: idx_t,
+        field: idx_t,
+        text: &mut Text,
+    ) -> bool;
+    pub fn bridge_records_drop(records: *mut Records);
+
+    pub fn bridge_splice(statement: *mut Unbound, frame: Statement);
+    pub fn bridge_silence(statement: *mut Unbound, table: *mut TableEntry);
+    pub fn bridge_extend_path(statement: *mut Unbound, catalog: Text, schema: Text);
 
     pub fn bridge_copy_config(context: duckdb_v2_context_handle, copy: &mut ConfigView);
     pub fn bridge_override(client: Client, name: Text, value: duckdb_v2_value_handle) -> bool;

@@ -59,6 +59,19 @@ impl Parser {
 
     /// The command that `sql` states, if any.
     pub unsafe fn command(&self, sql: &str) -> Result<Option<Command>> {
+        syntax::parse(sql, &self.tokens(sql)?).map_err(api::message)
+    }
+
+    /// Every word of `sql` that can be a name.
+    pub unsafe fn identifiers(&self, sql: &str) -> Result<Vec<String>> {
+        Ok(self
+            .tokens(sql)?
+            .iter()
+            .filter_map(Token::identifier)
+            .collect())
+    }
+
+    unsafe fn tokens<'a>(&self, sql: &'a str) -> Result<Vec<Token<'a>>> {
         use DUCKDB_V2_TOKEN_TYPE::*;
         let iterator = own!(duckdb_v2_tokenize_sql(self.0, &sql.into()))?;
         let mut tokens = Vec::new();
@@ -77,7 +90,7 @@ impl Parser {
                 (_, Some(text)) => tokens.push(Token { text, start }),
             }
         }
-        syntax::parse(sql, &tokens).map_err(api::message)
+        Ok(tokens)
     }
 
     /// The one statement in `sql`.

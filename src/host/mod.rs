@@ -15,6 +15,7 @@ mod options;
 mod plans;
 mod pragmas;
 mod sums;
+mod writes;
 
 use libduckdb_sys::v2::*;
 

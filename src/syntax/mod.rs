@@ -5,6 +5,7 @@ mod ddl;
 pub mod pragmas;
 mod statements;
 mod tokens;
+pub mod writes;
 
 pub use command::*;
 pub use statements::{GRAMMAR, parse};

@@ -37,6 +37,13 @@ fn string(text: &str) -> Option<String> {
     })
 }
 
+impl Token<'_> {
+    /// The name that it spells, if it can be one.
+    pub fn identifier(&self) -> Option<String> {
+        identifier(self.text)
+    }
+}
+
 fn identifier(text: &str) -> Option<String> {
     let bare = text.starts_with(|c: char| c.is_alphabetic() || c == '_' || !c.is_ascii());
     let quoted = ["\"", "`", "'"]

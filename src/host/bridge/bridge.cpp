@@ -7,6 +7,7 @@
 #include "carried.hpp"
 #include "catalog.hpp"
 #include "plans.hpp"
+#include "writes.hpp"
 
 #include "connection.hpp"
 #include "grammar.hpp"

@@ -1,5 +1,7 @@
 // The few functions of DuckDB's that its inline code calls. The linker drops whatever else these files define.
 #pragma once
+#include "catalog/catalog_transaction.cpp"
+#include "catalog/entry_lookup_info.cpp"
 #include "common/allocator/allocator.cpp"
 #include "common/allocator/allocator_standard.cpp"
 #include "common/identifier.cpp"
@@ -9,10 +11,20 @@
 #include "main/extension_callback_manager.cpp"
 #include "storage/arena_allocator.cpp"
 
+#include "duckdb/catalog/catalog_search_path.hpp"
+#include "duckdb/parser/query_node.hpp"
+
 // The files that define the rest would pull in most of DuckDB.
 namespace duckdb {
 
 BaseStatistics::~BaseStatistics() = default;
+CatalogSearchEntry::CatalogSearchEntry(Identifier catalog, Identifier schema, bool precedence)
+    : catalog(std::move(catalog)), schema(std::move(schema)), default_schema_precedence(precedence) {
+}
+// Unlike DuckDB's, it starts empty.
+CatalogSearchPath::CatalogSearchPath(ClientContext &context) : context(context) {
+}
+CommonTableExpressionInfo::~CommonTableExpressionInfo() = default;
 LogicalType::LogicalType(LogicalType &&other) noexcept : LogicalType(std::as_const(other)) {
 }
 Value::Value(const Value &) = default;

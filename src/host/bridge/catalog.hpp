@@ -1,5 +1,6 @@
 // Reads the catalog and the state of the transaction.
 #pragma once
+#include "duckdb/catalog/catalog_entry/table_catalog_entry.hpp"
 #include "duckdb/catalog/catalog_search_path.hpp"
 #include "duckdb/transaction/duck_transaction.hpp"
 #include "duckdb/transaction/duck_transaction_manager.hpp"
@@ -25,6 +26,29 @@ DuckTransaction &Join(ClientContext &context, AttachedDatabase &database) {
 	auto &all = *context.transaction.current_transaction;
 	lock_guard<mutex> lock(all.lock);
 	return all.transactions.at(database).transaction.Cast<DuckTransaction>();
+}
+
+CatalogTransaction Reading(ClientContext &context, AttachedDatabase &database) {
+	auto &transaction = Join(context, database);
+	CatalogTransaction reading(*context.db, transaction.view.transaction_id, transaction.view.visibility_bound);
+	reading.context = &context;
+	reading.transaction = &transaction;
+	return reading;
+}
+
+idx_t CountDatabases(ClientContext &context) {
+	auto &manager = *context.db->db_manager;
+	lock_guard<mutex> lock(manager.databases_lock);
+	return manager.databases.size();
+}
+
+// An `Event` of `syntax/writes.rs`.
+const char *EventOf(TriggerCatalogEntry &trigger) {
+	const bool after = trigger.timing == TriggerTiming::AFTER;
+	if (trigger.event_type == TriggerEventType::INSERT_EVENT) {
+		return after ? "afterinsert" : "beforeinsert";
+	}
+	return after && trigger.event_type == TriggerEventType::DELETE_EVENT ? "afterdelete" : "other";
 }
 
 } // namespace
@@ -78,5 +102,61 @@ bool bridge_search_path(ClientContext *context, idx_t i, duckdb_v2_str *catalog,
 		}
 	}
 	return true;
+}
+
+// A table or view, which lasts as long as the transaction, or null.
+CatalogEntry *bridge_find_table(ClientContext *context, duckdb_v2_str catalog, duckdb_v2_str schema,
+                                duckdb_v2_str name) noexcept {
+	CatalogEntry *found = nullptr;
+	if (auto database = FindDatabase(*context, Identifier(Text(catalog)))) {
+		Try([&] {
+			auto reading = Reading(*context, *database);
+			const EntryLookupInfo schema_lookup(CatalogType::SCHEMA_ENTRY, QualifiedName(Identifier(Text(schema))));
+			const EntryLookupInfo table_lookup(CatalogType::TABLE_ENTRY, QualifiedName(Identifier(Text(name))));
+			auto parent = database->catalog->LookupSchema(reading, schema_lookup, OnEntryNotFound::RETURN_NULL);
+			found = parent ? parent->LookupEntry(reading, table_lookup).get() : nullptr;
+		});
+	}
+	return found;
+}
+
+// Nothing for a view. For a table, its catalog, schema and name; each trigger's name, event, transition table and body;
+// and if it has triggers, each column's name and whether it is stored as an integer.
+Records *bridge_describe_table(ClientContext *context, CatalogEntry *entry) noexcept {
+	auto records = new Records();
+	const bool described = entry->type == CatalogType::TABLE_ENTRY && Try([&] {
+		auto &table = entry->Cast<TableCatalogEntry>();
+		auto &database = table.catalog.db;
+		auto text = [](const Identifier &name) { return name.GetIdentifierName(); };
+		records->push_back({text(database.name), text(table.schema.name), text(table.name)});
+		table.ScanTriggers(Reading(*context, database), [&](CatalogEntry &entry) {
+			auto &trigger = entry.Cast<TriggerCatalogEntry>();
+			auto &rows = trigger.referencing_new_table.empty() ? trigger.referencing_old_table : trigger.referencing_new_table;
+			records->push_back({text(trigger.name), EventOf(trigger), text(rows), trigger.trigger_action->ToString()});
+		});
+		if (records->size() > 1) {
+			for (auto &column : table.GetColumns().columns) {
+				auto layout = column.type.InternalType();
+				const bool exact = layout <= PhysicalType::INT64 || layout == PhysicalType::INT128;
+				records->push_back({text(column.name), string(exact ? "exact" : "loose")});
+			}
+		}
+	});
+	if (!described) {
+		records->clear();
+	}
+	return records;
+}
+
+bool bridge_field(const Records *records, idx_t record, idx_t field, duckdb_v2_str *text) noexcept {
+	const bool present = record < records->size() && field < (*records)[record].size();
+	if (present) {
+		*text = capiv2::Convert((*records)[record][field]);
+	}
+	return present;
+}
+
+void bridge_records_drop(Records *records) noexcept {
+	delete records;
 }
 }

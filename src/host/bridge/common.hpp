@@ -12,6 +12,9 @@ using namespace duckdb;
 struct RustInstance;
 struct RustConnection;
 
+// Rows of text, which Rust reads with `bridge_field`.
+using Records = vector<vector<string>>;
+
 // The Rust side's functions. None of them unwinds.
 extern "C" {
 void openivm_instance_drop(RustInstance *);
@@ -20,6 +23,7 @@ void openivm_connection_drop(RustConnection *, bool was_last);
 void openivm_query_begin(RustConnection *);
 void openivm_statement_end(RustConnection *, bool finished, ColumnDataCollection *rows);
 void openivm_query_end(RustConnection *, bool attached);
+void openivm_before_binding(ClientContext *, void *unbound, const Records *parts, bool ours);
 SQLStatement *openivm_claim(RustInstance *, ClientContext *, duckdb_v2_str sql);
 }
 

@@ -9,9 +9,13 @@ void BeforeBinding(PlannerExtensionInput &input, SQLStatement &statement) {
 	if (statement.type == StatementType::ATTACH_STATEMENT) {
 		State::Of(input.context, static_cast<InstanceInfo &>(*input.info).rust).attached = true;
 	}
+	auto state = State::Find(input.context);
+	OfferWrites(input.binder, statement, state && state->hidden);
 }
 
 void AfterBinding(PlannerExtensionInput &input, BoundStatement &bound) {
+	FinishWrites(input.binder, *bound.plan);
+	RestoreCountName(input.binder, bound);
 	auto state = State::Find(input.context);
 	if (!state || !state->hidden) {
 		return;
