@@ -19,7 +19,8 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"(?:"[^"]*"|\S)+"#)
 
 pub struct Session {
     cli: Cli,
-    views: HashMap<String, Definition>,
+    /// In the order of their creation.
+    views: Vec<Definition>,
     /// The row of `PRAGMA refresh` for each view that a cascade refreshed ahead of its `.check`.
     cascaded: HashMap<String, Row>,
 }
@@ -28,7 +29,7 @@ impl Session {
     pub fn start() -> Result<Self> {
         Ok(Self {
             cli: open(&[])?,
-            views: HashMap::new(),
+            views: Vec::new(),
             cascaded: HashMap::new(),
         })
     }
@@ -46,10 +47,27 @@ impl Session {
 
     fn remember(&mut self, sql: &str) {
         for definition in Definition::all_in(sql) {
-            let key = key(&definition.name);
-            if !(definition.if_not_exists && self.views.contains_key(&key)) {
-                self.views.insert(key, definition);
+            match self.position(&definition.name) {
+                Some(_) if definition.if_not_exists => {}
+                Some(known) => self.views[known] = definition,
+                None => self.views.push(definition),
             }
+        }
+    }
+
+    fn position(&self, view: &str) -> Option<usize> {
+        self.views
+            .iter()
+            .position(|known| key(&known.name) == key(view))
+    }
+
+    /// The names that a directive's argument stands for.
+    fn named(&self, argument: &str) -> Vec<String> {
+        match argument {
+            "*" if !self.views.is_empty() => {
+                self.views.iter().map(|view| view.name.clone()).collect()
+            }
+            name => vec![name.to_owned()],
         }
     }
 
@@ -57,9 +75,18 @@ impl Session {
         let mut words: Vec<&str> = WORD.find_iter(rest).map(|word| word.as_str()).collect();
         let any_order = take_flag(&mut words, "-any-order");
         match (verb, words.as_slice()) {
-            ("check", [view]) => self.check(view, None, any_order),
-            ("check", [view, method]) => self.check(view, Some(method), any_order),
-            ("compare", [view]) => self.compare(view, any_order),
+            ("check", [views, method @ ..]) if method.len() <= 1 => {
+                let (views, method) = (self.named(views), method.first().copied());
+                views
+                    .iter()
+                    .try_for_each(|view| self.check(view, method, any_order))
+            }
+            ("compare", [views]) => {
+                let views = self.named(views);
+                views
+                    .iter()
+                    .try_for_each(|view| self.compare(view, any_order))
+            }
             ("define", _) => {
                 self.remember(&format!("CREATE MATERIALIZED VIEW {rest}"));
                 Ok(())
@@ -110,7 +137,7 @@ impl Session {
 
     fn compare(&mut self, view: &str, any_order: bool) -> Result<()> {
         let unknown = || Error::Directive(format!("no query is known for {view}; use .define"));
-        let definition = self.views.get(&key(view)).ok_or_else(unknown)?;
+        let definition = &self.views[self.position(view).ok_or_else(unknown)?];
         match definition.difference(&mut self.cli, any_order)? {
             Some(difference) => Err(Error::Mismatch {
                 view: view.to_owned(),
