@@ -73,6 +73,8 @@ fn main() -> Result<()> {
         .flag("-fno-strict-aliasing")
         .flag("-fno-access-control")
         .flag("-fvisibility=hidden")
+        // A virtual call must reach DuckDB's copy of the function.
+        .flag_if_supported("-fno-devirtualize")
         .debug(false)
         .warnings(false)
         .try_compile("bridge")?;
