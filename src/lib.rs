@@ -4,6 +4,8 @@
 //! crate decides which statements.
 #![deny(missing_docs, unsafe_code)]
 
+pub mod capture;
+pub mod catalog;
 pub mod commands;
 pub mod db;
 pub mod exact_sum;

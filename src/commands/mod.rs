@@ -1,19 +1,84 @@
 //! Create, refresh, drop, inspect and schedule.
 
-use crate::db::Db;
+mod compile;
+mod create;
+mod drop;
+mod inspect;
+mod install;
+mod output;
+mod parsed;
+mod references;
+mod refresh;
+mod session;
+mod substitute;
+mod upsert;
+
+use crate::catalog::{self, Store};
+use crate::db::{self, Db};
 use crate::syntax::Command;
+use session::Session;
 
 /// Why a command failed.
 #[derive(Debug, thiserror::Error)]
-#[error("not implemented: {0:?}")]
-pub struct Error(Box<Command>);
+#[allow(missing_docs)]
+pub enum Error {
+    #[error("Materialized view {0} does not exist")]
+    NoSuchView(String),
+    #[error("{0} is not a materialized view")]
+    NotMaterialized(String),
+    #[error("Cannot create materialized view {name}: {why}")]
+    CannotCreate { name: String, why: String },
+    #[error("Cannot refresh {name} incrementally: {reason}")]
+    NotIncremental { name: String, reason: String },
+    #[error("Cannot {action}, because these materialized views depend on it: {views}. {remedy}")]
+    InUse {
+        action: String,
+        views: String,
+        remedy: &'static str,
+    },
+    #[error(
+        "Database {0} is read-only; attach it without READ_ONLY to change its materialized views"
+    )]
+    ReadOnly(String),
+    #[error("REFRESH EVERY needs an interval of at least 1 second, not {0}")]
+    BadInterval(String),
+    #[error("ivm_upsert: {0}")]
+    Upsert(String),
+    #[error(transparent)]
+    Store(#[from] catalog::Error),
+    #[error(transparent)]
+    Db(#[from] db::Error),
+}
+
+type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Runs a command, and gives the statement whose result the user gets.
-pub async fn run(_: Db, command: Command) -> Result<Option<String>, Error> {
-    Err(Error(Box::new(command)))
+pub async fn run(db: Db, command: Command) -> Result<Option<String>> {
+    let session = &mut Session::new(db);
+    Ok(Some(match command {
+        Command::Create(create) => return create::create(session, create).await,
+        Command::Drop {
+            name,
+            if_exists,
+            cascade,
+        } => {
+            return drop::drop(session, &name, if_exists, cascade)
+                .await
+                .map(|()| None);
+        }
+        Command::Refresh { name, method } => refresh::one(session, &name, method).await?,
+        Command::RefreshAll => refresh::all(session).await?,
+        Command::List => inspect::list(session).await?,
+        Command::Explain(name) => inspect::explain(session, &name).await?,
+        Command::Verify(name) => inspect::verify(session, &name).await?,
+        Command::Upsert(name) => upsert::upsert(session, &name).await?,
+        Command::Ddl(ddl) => ddl.sql,
+        other => return Err(Error::Upsert(format!("not implemented: {other:?}"))),
+    }))
 }
 
 /// Runs after the extension is loaded or a database attached.
-pub async fn opened(_: Db) -> Result<(), Error> {
+pub async fn opened(db: Db) -> Result<()> {
+    Store::all(&db).await?;
     Ok(())
 }

@@ -1,0 +1,196 @@
+//! What changed in a source. Every kind of source is a [`Capture`].
+
+mod difference;
+mod log;
+mod probe;
+mod triggers;
+
+use serde::{Deserialize, Serialize};
+
+use crate::catalog::{Objects, Store, ViewId, cursors};
+use crate::db::{Db, Param};
+use crate::plan::{Relation, Source, Unsupported};
+use crate::quote::TableName;
+use crate::rewrite::{Facts, Input};
+pub use difference::{Column, difference};
+pub use log::Log;
+pub use probe::Probe;
+
+/// Where a capture is installed.
+#[derive(Clone, Copy)]
+pub struct Site<'a> {
+    /// The connection.
+    pub db: &'a Db,
+    /// The view's database.
+    pub store: &'a Store,
+    /// DuckDB's catalog.
+    pub objects: &'a Objects,
+}
+
+/// What one view has not consumed of one source.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pending {
+    /// The number of rows that arrived.
+    pub inserts: u64,
+    /// The number of rows that left.
+    pub deletes: u64,
+    /// Why the change cannot be applied, so that the view must be recomputed.
+    pub distrust: Option<String>,
+    /// Where the view stands: the value of the parameter in [`Capture::input`].
+    pub position: i64,
+}
+
+impl Pending {
+    /// The number of rows in the change.
+    pub fn rows(&self) -> u64 {
+        self.inserts + self.deletes
+    }
+
+    /// Whether there is nothing to do.
+    pub fn is_empty(&self) -> bool {
+        self.rows() == 0 && self.distrust.is_none()
+    }
+}
+
+/// The writes that end a refresh, run as one statement whose plan is kept.
+#[derive(Debug, Default)]
+pub struct Bookkeeping {
+    writes: Vec<String>,
+    params: Vec<Param>,
+}
+
+impl Bookkeeping {
+    /// The expression by which a write refers to a value that differs from one refresh to the next.
+    pub fn param(&mut self, value: Param) -> String {
+        let ty = match value {
+            Param::Int(_) => "BIGINT",
+            Param::Float(_) => "DOUBLE",
+            Param::Text(_) | Param::Null => "VARCHAR",
+        };
+        self.params.push(value);
+        format!("${}::{ty}", self.params.len())
+    }
+
+    /// Adds an `INSERT`, `UPDATE` or `DELETE`.
+    pub fn write(&mut self, sql: String) {
+        self.writes.push(sql);
+    }
+
+    /// Runs them.
+    pub async fn run(mut self, db: &Db) {
+        let Some(last) = self.writes.pop() else {
+            return;
+        };
+        let cte = |(i, sql)| format!("write_{i} AS ({sql})");
+        let sql = match crate::quote::list(self.writes.iter().enumerate().map(cte)) {
+            ctes if ctes.is_empty() => last,
+            ctes => format!("WITH {ctes} {last}"),
+        };
+        db.query_cached(&sql.into(), &self.params).await;
+    }
+}
+
+/// Starts to record the changes to `sources` for `view`, which is about to be loaded from them.
+pub async fn start(site: Site<'_>, view: ViewId, sources: &[Capture]) {
+    let Site { db, store, .. } = site;
+    let mut overtaken = Vec::new();
+    for source in sources {
+        if source.install(site, view).await {
+            overtaken.extend(source.log());
+        }
+    }
+    let logs: Vec<_> = sources
+        .iter()
+        .filter_map(Capture::log)
+        .map(|log| log.name.as_str())
+        .collect();
+    cursors::open(db, &store.catalog, view, &logs);
+    let mut books = Bookkeeping::default();
+    Probe::logged(db, store, sources.iter())
+        .await
+        .consume(&mut books, view, sources, true);
+    books.run(db).await;
+    overtaken
+        .iter()
+        .for_each(|log| log.mark(db, &store.catalog));
+}
+
+/// How one view learns of the changes to one source. It is part of the view's stored record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Capture {
+    /// A table of the view's own database.
+    Log(Log),
+}
+
+impl Capture {
+    /// How `source` would be captured, beside the view's `earlier` sources. This writes nothing.
+    pub fn plan(site: Site<'_>, source: &Source, earlier: &[Self]) -> Result<Self, Unsupported> {
+        match &source.relation {
+            Relation::Table(table) => {
+                Log::plan(site, table, &source.columns, earlier).map(Self::Log)
+            }
+        }
+    }
+
+    /// The table, if the source is one of the view's own database.
+    pub fn table(&self) -> Option<&TableName> {
+        self.log().map(|log| &log.table)
+    }
+
+    /// The log, if the source has one.
+    pub fn log(&self) -> Option<&Log> {
+        match self {
+            Self::Log(log) => Some(log),
+        }
+    }
+
+    /// What the constraints of the source promise. The number of rows is left at 0.
+    pub fn facts(&self, site: Site<'_>) -> Facts {
+        match self {
+            Self::Log(log) => log.facts(site),
+        }
+    }
+
+    /// About how many rows the source has.
+    pub async fn count(&self, site: Site<'_>) -> u64 {
+        match self {
+            Self::Log(log) => log.count(site).await,
+        }
+    }
+
+    /// Why changes may have gone unrecorded since [`Self::install`].
+    pub async fn fault(&self, site: Site<'_>) -> Option<String> {
+        match self {
+            Self::Log(log) => log.fault(site).await,
+        }
+    }
+
+    /// Starts to record changes for `view`, which is about to be loaded, or mends the recording.
+    /// Tells whether a write may have committed that is neither visible nor recorded.
+    async fn install(&self, site: Site<'_>, view: ViewId) -> bool {
+        match self {
+            Self::Log(log) => log.install(site, view).await,
+        }
+    }
+
+    /// Stops recording what only `view` needed. The view goes on with the captures in `kept`.
+    pub async fn uninstall(&self, site: Site<'_>, view: ViewId, kept: &[Self]) {
+        match self {
+            Self::Log(log) => log.uninstall(site, view, kept).await,
+        }
+    }
+
+    /// The source as a program reads it. `position` is an expression for [`Pending::position`].
+    pub fn input(&self, catalog: &str, pending: &Pending, position: &str) -> Input {
+        match self {
+            Self::Log(log) => log.input(catalog, pending, position),
+        }
+    }
+
+    /// The name that users know the source by.
+    pub fn label(&self) -> String {
+        match self {
+            Self::Log(log) => log.table.label(),
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What is pending, for any number of views in one statement, and how a view consumes it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::log::{BATCH, IMAGE, Log, MARKER};
+use super::{Bookkeeping, Capture, Pending};
+use crate::catalog::cursors::{self, NO_VIEW};
+use crate::catalog::{Store, ViewId};
+use crate::db::{Db, Param};
+use crate::quote::{list, literal};
+use crate::rewrite::WEIGHT;
+
+/// The rows of a log that share a batch and a weight.
+#[derive(Debug)]
+struct Group {
+    batch: Option<i64>,
+    weight: i64,
+    rows: u64,
+    images: u64,
+}
+
+#[derive(Debug, Default)]
+struct LogState {
+    groups: Vec<Group>,
+    cursors: HashMap<ViewId, i64>,
+}
+
+impl LogState {
+    fn pending(&self, view: ViewId) -> impl Iterator<Item = &Group> {
+        let cursor = self.cursor(view);
+        self.groups
+            .iter()
+            .filter(move |group| group.batch.is_none_or(|batch| batch > cursor))
+    }
+
+    fn cursor(&self, view: ViewId) -> i64 {
+        self.cursors.get(&view).copied().unwrap_or_default()
+    }
+}
+
+/// The state of some sources. It holds until the transaction writes to one of them.
+#[derive(Debug)]
+pub struct Probe {
+    catalog: String,
+    logs: HashMap<String, LogState>,
+}
+
+impl Probe {
+    /// Reads the state of `sources` for a refresh, first recording changes that nothing else records.
+    pub async fn for_refresh<'a>(
+        db: &Db,
+        store: &Store,
+        sources: impl Iterator<Item = &'a Capture>,
+    ) -> Self {
+        let logs = distinct_logs(sources);
+        for log in &logs {
+            log.catch_up(db, store).await;
+        }
+        Self::read(db, store, &logs, false).await
+    }
+
+    /// Reads the state of `sources`, and writes nothing.
+    pub async fn peek<'a>(
+        db: &Db,
+        store: &Store,
+        sources: impl Iterator<Item = &'a Capture>,
+    ) -> Self {
+        Self::read(db, store, &distinct_logs(sources), true).await
+    }
+
+    /// Reads what has been recorded.
+    pub(super) async fn logged<'a>(
+        db: &Db,
+        store: &Store,
+        sources: impl Iterator<Item = &'a Capture>,
+    ) -> Self {
+        Self::read(db, store, &distinct_logs(sources), false).await
+    }
+
+    async fn read(db: &Db, store: &Store, logs: &[&Log], with_unlogged: bool) -> Self {
+        let mut states: Vec<_> = logs.iter().map(|_| LogState::default()).collect();
+        let mut scans = Vec::new();
+        for (i, log) in logs.iter().enumerate() {
+            let table = log.rows_table(&store.catalog);
+            scans.push(format!(
+                "SELECT {i} AS log, {BATCH}, {WEIGHT}, {IMAGE} FROM {table}"
+            ));
+            let unlogged = with_unlogged.then(|| log.unlogged(store)).flatten();
+            scans.extend(
+                unlogged.map(|(_, rows)| format!("SELECT {i}, NULL, {WEIGHT}, NULL FROM ({rows})")),
+            );
+        }
+        if !logs.is_empty() {
+            let names = list(logs.iter().map(|log| literal(&log.name)));
+            let sql = format!(
+                "SELECT log, {BATCH}, {WEIGHT}, count(*), count({IMAGE}) FROM ({}) GROUP BY ALL \
+                 UNION ALL SELECT list_position([{names}], log) - 1, batch, view_id, NULL, NULL FROM {} \
+                 WHERE list_contains([{names}], log)",
+                scans.join(" UNION ALL "),
+                cursors::name(&store.catalog)
+            );
+            for row in db.query_cached(&sql.into(), &[]).await {
+                let state = &mut states[row.int(0) as usize];
+                if row.opt_text(3).is_none() {
+                    state.cursors.insert(ViewId(row.int(2)), row.int(1));
+                } else {
+                    let batch = row.opt_text(1).map(|_| row.int(1));
+                    state.groups.push(Group {
+                        batch,
+                        weight: row.int(2),
+                        rows: row.int(3) as u64,
+                        images: row.int(4) as u64,
+                    });
+                }
+            }
+        }
+        Self {
+            catalog: store.catalog.clone(),
+            logs: logs
+                .iter()
+                .map(|log| log.name.clone())
+                .zip(states)
+                .collect(),
+        }
+    }
+
+    /// What `view` has not consumed of each of its `sources`.
+    pub async fn pending(&self, db: &Db, view: ViewId, sources: &[Capture]) -> Vec<Pending> {
+        let mut pending = Vec::new();
+        for source in sources {
+            pending.push(match source {
+                Capture::Log(log) => self.pending_in(db, view, log).await,
+            });
+        }
+        pending
+    }
+
+    async fn pending_in(&self, db: &Db, view: ViewId, log: &Log) -> Pending {
+        let state = &self.logs[&log.name];
+        let rows = |weight| {
+            state
+                .pending(view)
+                .filter(|group| group.weight == weight)
+                .map(|group| group.rows)
+                .sum()
+        };
+        let mut pending = Pending {
+            inserts: rows(1),
+            deletes: rows(-1),
+            distrust: None,
+            position: state.cursor(view),
+        };
+        if rows(MARKER) > 0 {
+            pending.distrust = Some(format!(
+                "a change to {} could not be recorded exactly",
+                log.table.label()
+            ));
+        } else if state.pending(view).map(|group| group.images).sum::<u64>() > 1 {
+            let sql = log.has_repeats(&self.catalog, "$1::BIGINT");
+            if db
+                .query_cached(&sql.into(), &[Param::Int(pending.position)])
+                .await[0]
+                .flag(0)
+            {
+                pending.distrust = Some(format!(
+                    "an UPDATE of {} may have matched a row twice",
+                    log.table.label()
+                ));
+            }
+        }
+        pending
+    }
+
+    /// Adds the writes that mark all as consumed by `view`, and drop what every view has consumed.
+    /// Unless `claim` is set, a source with nothing pending is left alone.
+    pub fn consume(&self, books: &mut Bookkeeping, view: ViewId, sources: &[Capture], claim: bool) {
+        let logs = sources
+            .iter()
+            .filter_map(Capture::log)
+            .map(|log| (log, &self.logs[&log.name]));
+        let logs: Vec<_> = logs
+            .filter(|(_, state)| claim || state.pending(view).next().is_some())
+            .collect();
+        let last = logs
+            .iter()
+            .flat_map(|(_, state)| state.cursors.values())
+            .max();
+        let next = books.param(Param::Int(last.map_or(1, |batch| batch + 1)));
+        for (log, state) in &logs {
+            let table = log.rows_table(&self.catalog);
+            let others = state
+                .cursors
+                .iter()
+                .filter(|(id, _)| ![view, NO_VIEW].contains(id));
+            let has = |test: &dyn Fn(Option<i64>) -> bool| {
+                state.groups.iter().any(|group| test(group.batch))
+            };
+            let Some(slowest) = others.map(|(_, cursor)| *cursor).min() else {
+                if has(&|_| true) {
+                    books.write(format!("DELETE FROM {table}"));
+                }
+                continue;
+            };
+            if has(&|batch| batch.is_some_and(|batch| batch <= slowest)) {
+                let slowest = books.param(Param::Int(slowest));
+                books.write(format!("DELETE FROM {table} WHERE {BATCH} <= {slowest}"));
+            }
+            if has(&|batch| batch.is_none()) {
+                books.write(format!(
+                    "UPDATE {table} SET {BATCH} = {next} WHERE {BATCH} IS NULL"
+                ));
+            }
+        }
+        let names: Vec<_> = logs.iter().map(|(log, _)| log.name.as_str()).collect();
+        books.write(cursors::advance(&self.catalog, view, &names, &next));
+    }
+}
+
+fn distinct_logs<'a>(sources: impl Iterator<Item = &'a Capture>) -> Vec<&'a Log> {
+    let logs: BTreeMap<_, _> = sources
+        .filter_map(Capture::log)
+        .map(|log| (&log.name, log))
+        .collect();
+    logs.into_values().collect()
+}
+
+impl Log {
+    /// A query for whether some statement after `position` reported one old row twice.
+    pub(super) fn has_repeats(&self, catalog: &str, position: &str) -> String {
+        format!(
+            "SELECT count({IMAGE}) > count(DISTINCT {IMAGE}) FROM {} WHERE {}",
+            self.rows_table(catalog),
+            Self::after(position)
+        )
+    }
+}

@@ -1,0 +1,295 @@
+//! `PRAGMA materialized_views`, `refresh_explain` and `refresh_verify`.
+
+use super::Result;
+use super::compile::{Compiled, Definition};
+use super::output::{self, text};
+use super::refresh::{self, Decision};
+use super::session::Session;
+use crate::capture::{Capture, Pending, Probe};
+use crate::catalog::{Refresh, Store, View, cursors};
+use crate::db::Db;
+use crate::quote::{list as commas, literal};
+use crate::syntax::Name;
+
+/// How a view stands, found without writing or failing.
+pub struct Standing {
+    /// `None` if the query no longer binds.
+    pub strategy: Option<String>,
+    /// Why the next refresh reruns the query or fails.
+    pub reason: Option<String>,
+    /// `None` if changes are not captured.
+    pub pending_rows: Option<u64>,
+    /// An expression for the time of the last refresh that wrote.
+    pub last_refresh: String,
+}
+
+impl Standing {
+    pub async fn of(session: &mut Session, store: &Store, view: &View) -> Result<Self> {
+        let db = &session.db.clone();
+        let last_refresh = format!(
+            "(SELECT moved_at FROM {} WHERE view_id = {} AND log = '')",
+            cursors::name(&store.catalog),
+            view.id
+        );
+        if Compiled::known(db, store, view).is_none_or(|compiled| compiled.program.is_none()) {
+            let definition = Definition::of(db, store, &*session.objects(store).await, view).await;
+            if let Some(failure) = definition.failure(db, view).await? {
+                return Ok(Self {
+                    strategy: None,
+                    reason: Some(failure),
+                    pending_rows: None,
+                    last_refresh,
+                });
+            }
+        }
+        let compiled = Compiled::get(session, store, view).await?;
+        let pending = peek(db, store, &compiled).await;
+        let distrust = pending.iter().find_map(|pending| pending.distrust.clone());
+        let reason = compiled
+            .view
+            .reason
+            .clone()
+            .or(compiled.stale.clone())
+            .or(distrust);
+        let is_captured = compiled.program.is_some() && compiled.stale.is_none();
+        let pending_rows = is_captured.then(|| pending.iter().map(Pending::rows).sum());
+        Ok(Self {
+            strategy: Some(compiled.strategy(store).to_string()),
+            reason,
+            pending_rows,
+            last_refresh,
+        })
+    }
+
+    /// Whether a refresh has something to do. `None` if only rerunning the query would tell.
+    pub fn is_stale(&self, view: &View) -> Option<bool> {
+        view.reason
+            .is_none()
+            .then(|| self.reason.is_some() || self.pending_rows != Some(0))
+    }
+}
+
+/// What is pending for each source, or nothing for a view that must be rebuilt. Writes nothing.
+pub async fn peek(db: &Db, store: &Store, compiled: &Compiled) -> Vec<Pending> {
+    let view = &compiled.view;
+    match compiled.stale {
+        Some(_) => Vec::new(),
+        None => {
+            Probe::peek(db, store, view.sources.iter())
+                .await
+                .pending(db, view.id, &view.sources)
+                .await
+        }
+    }
+}
+
+pub async fn list(session: &mut Session) -> Result<String> {
+    let mut rows = Vec::new();
+    for store in Store::all(&session.db).await? {
+        let mut stale = Vec::new();
+        for view in store.graph.all().iter().filter_map(|id| store.get(*id)) {
+            let standing = Standing::of(session, &store, view).await?;
+            let is_stale = stale
+                .iter()
+                .any(|lower| store.graph.above(*lower).contains(&view.id))
+                .then_some(true)
+                .or(standing.is_stale(view));
+            let is_stale = if view.refresh == Refresh::OnRead {
+                Some(false)
+            } else {
+                is_stale
+            };
+            stale.extend((is_stale == Some(true)).then_some(view.id));
+            let others = view
+                .sources
+                .iter()
+                .filter(|source| source.table().is_none())
+                .map(Capture::label);
+            let sources = view.reads.iter().map(|name| name.label()).chain(others);
+            rows.push([
+                literal(&store.catalog),
+                literal(&view.schema),
+                literal(&view.name),
+                literal(&view.query),
+                text(standing.strategy.as_deref()),
+                text(standing.reason.as_deref()),
+                format!("[{}]", commas(sources.map(|name| literal(&name)))),
+                literal(&view.refresh.to_string()),
+                output::value(is_stale),
+                output::value(standing.pending_rows),
+                standing.last_refresh,
+                state_bytes(&session.db, &store, view).await.to_string(),
+            ]);
+        }
+    }
+    rows.sort();
+    let columns = [
+        ("database_name", "VARCHAR"),
+        ("schema_name", "VARCHAR"),
+        ("view_name", "VARCHAR"),
+        ("definition", "VARCHAR"),
+        ("strategy", "VARCHAR"),
+        ("reason", "VARCHAR"),
+        ("sources", "VARCHAR[]"),
+        ("refresh", "VARCHAR"),
+        ("is_stale", "BOOLEAN"),
+        ("pending_rows", "BIGINT"),
+        ("last_refresh", "TIMESTAMPTZ"),
+        ("state_bytes", "BIGINT"),
+    ];
+    Ok(output::select(columns, &rows))
+}
+
+/// The size of the view's tables before compression, estimated from a sample of each.
+async fn state_bytes(db: &Db, store: &Store, view: &View) -> i64 {
+    let mut bytes = 0.0;
+    for table in view.tables.iter().map(|table| store.table(table)) {
+        let width = "CASE WHEN typeof(COLUMNS(*)) IN ('BOOLEAN', 'TINYINT', 'UTINYINT') THEN 1 \
+                     WHEN typeof(COLUMNS(*)) IN ('SMALLINT', 'USMALLINT') THEN 2 \
+                     WHEN typeof(COLUMNS(*)) IN ('INTEGER', 'UINTEGER', 'FLOAT', 'DATE') THEN 4 \
+                     WHEN typeof(COLUMNS(*)) SIMILAR TO 'U?HUGEINT|UUID|INTERVAL|DECIMAL.(19|[23]\\d),\\d+.' THEN 16 \
+                     WHEN typeof(COLUMNS(*)) SIMILAR TO '(U?BIGINT|DOUBLE|TIME|DECIMAL)[^]]*' THEN 8 \
+                     ELSE 4 + coalesce(strlen(COLUMNS(*)::VARCHAR), 0) END";
+        let sql = format!(
+            "SELECT avg({width}) * (SELECT count(*) FROM {table}) FROM (FROM {table} LIMIT 2048)"
+        );
+        let row = db.query(&sql).await.remove(0);
+        bytes += (0..row.0.len()).map(|i| row.float(i)).sum::<f64>();
+    }
+    bytes as i64
+}
+
+pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
+    let (store, view) = session.view(name).await?;
+    let compiled = Compiled::get(session, &store, &view).await?;
+    let pending = peek(&session.db, &store, &compiled).await;
+    let mut rows = Vec::new();
+    let mut add = |section: &str, text: &str| rows.push([literal(section), literal(text)]);
+    add("strategy", &compiled.strategy(&store).to_string());
+    for line in compiled
+        .program
+        .iter()
+        .map(|program| program.explain())
+        .collect::<String>()
+        .lines()
+    {
+        add("plan", line);
+    }
+    for (source, pending) in compiled.view.sources.iter().zip(&pending) {
+        add(
+            "pending",
+            &format!(
+                "{}: {} inserted, {} deleted",
+                source.label(),
+                pending.inserts,
+                pending.deletes
+            ),
+        );
+    }
+    let decision = compiled.stale.clone().map_or_else(
+        || refresh::decide(&session.settings, &compiled, &pending, None),
+        Decision::Rerun,
+    );
+    match (decision, &compiled.program) {
+        (Decision::Rerun(reason), _) => {
+            add("reason", &reason);
+            for (table, rows) in super::install::loads(&store, &compiled) {
+                add(
+                    "sql",
+                    &format!("DELETE FROM {table}; INSERT INTO {table} {rows}"),
+                );
+            }
+        }
+        (Decision::Apply, Some(program)) => {
+            let inputs = refresh::inputs(&session.settings, &store, &view, &pending, |i| {
+                pending[i].position.to_string()
+            });
+            program
+                .refresh(&inputs, &refresh::tracked(&store, &view))
+                .iter()
+                .for_each(|sql| add("sql", sql));
+        }
+        _ => add("sql", "-- nothing is pending"),
+    }
+    Ok(output::select(
+        [("section", "VARCHAR"), ("text", "VARCHAR")],
+        &rows,
+    ))
+}
+
+pub async fn verify(session: &mut Session, name: &Name) -> Result<String> {
+    let (store, view) = session.view(name).await?;
+    if !store.read_only {
+        refresh::cascade(session, store, view.id, None).await?;
+    }
+    let (store, view) = session.view(name).await?;
+    let db = &session.db.clone();
+    let definition = Definition::of(db, &store, &*session.objects(&store).await, &view).await;
+
+    // Rows pair up by their exact columns, and then by the rank of their floats.
+    let names: Vec<_> = (0..view.columns.len()).map(|i| format!("c{i}")).collect();
+    let (mut exact, mut ranked, mut agree) = (vec!["true".to_owned()], Vec::new(), Vec::new());
+    for (name, (_, ty)) in names.iter().zip(&view.columns) {
+        let same = format!("wanted.{name} IS NOT DISTINCT FROM held.{name}");
+        let Some(tolerance) = [("DOUBLE", 1e-9), ("FLOAT", 1e-6)]
+            .iter()
+            .find(|(float, _)| float == ty)
+            .map(|(_, tolerance)| tolerance)
+        else {
+            exact.push(name.clone());
+            agree.push(same);
+            continue;
+        };
+        ranked.push(name);
+        let (a, b) = (
+            format!("wanted.{name}::DOUBLE"),
+            format!("held.{name}::DOUBLE"),
+        );
+        agree.push(format!("({same} OR isfinite({a} - {b}) AND abs({a} - {b}) <= {tolerance:e} * greatest(abs({a}), abs({b})))"));
+    }
+    let roughly = ranked
+        .iter()
+        .map(|name| format!("printf('%.4e', {name})::DOUBLE"));
+    let order = commas(
+        roughly
+            .chain(ranked.iter().map(|name| name.to_string()))
+            .chain(["true::INTEGER".into()]),
+    );
+    let side = |rows: String| {
+        format!(
+            "SELECT *, row_number() OVER (PARTITION BY {} ORDER BY {order}) AS n FROM ({rows})",
+            commas(&exact)
+        )
+    };
+    let held = Definition {
+        query: format!("FROM {}", view.name_in(&store.catalog)),
+        path: Vec::new(),
+    };
+    let sql = format!(
+        "WITH openivm_wanted AS MATERIALIZED ({}), openivm_held AS MATERIALIZED ({}) \
+         SELECT (SELECT count(*) FROM openivm_wanted) - count(*), (SELECT count(*) FROM openivm_held) - count(*) \
+         FROM openivm_wanted AS wanted JOIN openivm_held AS held ON wanted.n = held.n AND {}",
+        side(definition.rows(&names)),
+        side(held.rows(&names)),
+        agree.join(" AND ")
+    );
+    let entered = definition.enter(db, &view).await?;
+    let counts = db.query(&sql).await.remove(0);
+    entered.leave(db);
+    let (missing, extra) = (counts.int(0), counts.int(1));
+    let row = [
+        literal(&view.name),
+        (missing + extra == 0).to_string(),
+        missing.to_string(),
+        extra.to_string(),
+    ];
+    Ok(output::select(
+        [
+            ("view_name", "VARCHAR"),
+            ("ok", "BOOLEAN"),
+            ("missing_rows", "BIGINT"),
+            ("extra_rows", "BIGINT"),
+        ],
+        &[row],
+    ))
+}

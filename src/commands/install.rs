@@ -1,0 +1,187 @@
+//! Builds a view's tables from its sources.
+
+use std::sync::Arc;
+
+use super::Result;
+use super::compile::Compiled;
+use super::session::{Session, writable};
+use crate::capture::{self, Capture, Log};
+use crate::catalog::{Store, View};
+use crate::db::Db;
+use crate::quote::{TableName, ident, list};
+use crate::rewrite::Input;
+
+/// From this many rows on, replacing a table is faster than emptying it, though it is DDL.
+const LARGE_TABLE: i64 = 100_000;
+
+/// The names of the columns in the table of a view that has no incremental rule.
+fn positions(view: &View) -> impl Iterator<Item = String> {
+    (0..view.columns.len()).map(|i| format!("c{i}"))
+}
+
+/// The stored rows of the view, as a query that names no catalog.
+pub fn stored_rows(compiled: &Compiled) -> String {
+    let view = &compiled.view;
+    if let Some(program) = &compiled.program {
+        return program.read();
+    }
+    // A table cannot have a column of this type.
+    let item = |(position, (_, ty)): (String, &(String, String))| {
+        if ty == "\"NULL\"" {
+            "NULL".into()
+        } else {
+            position
+        }
+    };
+    let table = crate::catalog::table("", &view.tables[0]);
+    format!(
+        "SELECT {} FROM {table}",
+        list(positions(view).zip(&view.columns).map(item))
+    )
+}
+
+/// Creates or replaces the DuckDB view that users read.
+pub fn publish(db: &Db, store: &Store, view: &View, body: &str) {
+    let columns = list(view.columns.iter().map(|(name, _)| ident(name)));
+    db.queue(format!(
+        "CREATE OR REPLACE VIEW {} ({columns}) AS {}",
+        view.name_in(&store.catalog),
+        view.id.sign(body)
+    ));
+}
+
+/// Creates the view, or replaces all that is stored of it.
+pub async fn install(
+    session: &mut Session,
+    store: &Store,
+    compiled: &Compiled,
+    view: &View,
+) -> Result<Arc<Store>> {
+    writable(store)?;
+    let objects = session.objects(store).await;
+    let (db, site) = (&session.db, session.site(store, &objects));
+    store.prepare(db);
+    capture::start(site, view.id, &view.sources).await;
+    let old = store.get(view.id);
+    for table in old.iter().flat_map(|old| &old.tables) {
+        db.queue(format!("DROP TABLE IF EXISTS {}", store.table(table)));
+    }
+    fill(db, store, compiled, |table, rows| {
+        db.queue(format!("CREATE TABLE {table} AS {rows}"))
+    })
+    .await?;
+    publish(db, store, view, &stored_rows(compiled));
+    if let Some(comment) = objects
+        .get(&view.name_in(&store.catalog))
+        .and_then(|old| old.comment.as_ref())
+        .filter(|_| old.is_some())
+    {
+        db.queue(format!(
+            "COMMENT ON VIEW {} IS {}",
+            view.name_in(&store.catalog),
+            crate::quote::literal(comment)
+        ));
+    }
+    store.save(db, view).await;
+    let store = store.reopen(db).await?;
+    match old.filter(|old| old.sources != view.sources) {
+        Some(old) => release(session, &store, old, &view.sources).await,
+        None => Ok(store),
+    }
+}
+
+/// Stops capturing what only `old` needed, except what is in `kept`.
+pub async fn release(
+    session: &mut Session,
+    store: &Store,
+    old: &View,
+    kept: &[Capture],
+) -> Result<Arc<Store>> {
+    let objects = session.objects(store).await;
+    for source in &old.sources {
+        source
+            .uninstall(session.site(store, &objects), old.id, kept)
+            .await;
+    }
+    session.db.execute("SELECT 1").await;
+    Ok(store.reopen(&session.db).await?)
+}
+
+/// The query that fills each of the view's tables, in order.
+pub fn loads(store: &Store, compiled: &Compiled) -> Vec<(TableName, String)> {
+    let view = &compiled.view;
+    match &compiled.program {
+        Some(program) => program.load(&vec![Input::default(); view.sources.len()]),
+        None => vec![(
+            store.table(&view.tables[0]),
+            compiled.definition.rows(positions(view)),
+        )],
+    }
+}
+
+/// Calls `write` on each of [`loads`], to queue statements under the view's settings.
+async fn fill(
+    db: &Db,
+    store: &Store,
+    compiled: &Compiled,
+    write: impl Fn(&TableName, &str),
+) -> Result<()> {
+    let write_all = || {
+        loads(store, compiled)
+            .iter()
+            .for_each(|(table, rows)| write(table, rows))
+    };
+    if compiled.program.is_some() {
+        let _settings = compiled.view.environment.for_program(db)?;
+        write_all();
+    } else {
+        let entered = compiled.definition.enter(db, &compiled.view).await?;
+        write_all();
+        entered.leave(db);
+    }
+    Ok(())
+}
+
+/// The logs through which the views above read the tables of `view`.
+pub fn logs_above<'a>(store: &'a Store, view: &View) -> Vec<&'a Log> {
+    let logs = store
+        .records()
+        .flat_map(|upper| &upper.sources)
+        .filter_map(Capture::log);
+    let mut logs: Vec<_> = logs.filter(|log| view.owns(&log.table)).collect();
+    logs.sort_by_key(|log| &log.name);
+    logs.dedup_by_key(|log| &log.name);
+    logs
+}
+
+/// Recomputes the view's rows. The views above see only the difference.
+pub async fn reload(db: &Db, store: &Store, compiled: &Compiled) -> Result<()> {
+    let (view, logs) = (&compiled.view, logs_above(store, &compiled.view));
+    let counts = view
+        .tables
+        .iter()
+        .map(|table| format!("(SELECT count(*) FROM {})", store.table(table)));
+    let counts = db
+        .query_cached(&format!("SELECT {}", list(counts)).into(), &[])
+        .await
+        .remove(0);
+    let is_large = |name: &String| {
+        view.tables
+            .iter()
+            .position(|table| table == name)
+            .is_some_and(|i| counts.int(i) >= LARGE_TABLE)
+    };
+    fill(db, store, compiled, |table, rows| {
+        if is_large(&table.name) && !logs.iter().any(|log| log.table.name == table.name) {
+            db.queue(format!("CREATE OR REPLACE TABLE {table} AS {rows}"));
+        } else {
+            db.queue(format!("DELETE FROM {table}"));
+            db.queue(format!("INSERT INTO {table} {rows}"));
+        }
+    })
+    .await?;
+    let _settings = view.environment.for_program(db)?;
+    logs.iter().for_each(|log| log.reduce(db, store));
+    db.execute("SELECT 1").await;
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! The statement that shows a command's result.
+
+use crate::quote::{ident, list, literal};
+
+/// A text, or NULL.
+pub fn text(value: Option<&str>) -> String {
+    value.map_or("NULL".into(), literal)
+}
+
+/// A number or flag, or NULL.
+pub fn value(value: Option<impl ToString>) -> String {
+    value.map_or("NULL".into(), |value| value.to_string())
+}
+
+/// A `SELECT` of `rows` of expressions, under these column names and types.
+pub fn select<const N: usize>(columns: [(&str, &str); N], rows: &[[String; N]]) -> String {
+    let project = |values: &[String]| {
+        let item = |((name, ty), value): (&(&str, &str), &String)| {
+            format!("({value})::{ty} AS {}", ident(name))
+        };
+        format!("SELECT {}", list(columns.iter().zip(values).map(item)))
+    };
+    match rows {
+        [] => project(&vec!["NULL".into(); N]) + " LIMIT 0",
+        [row] => project(row),
+        _ => {
+            let positions: Vec<_> = (0..N).map(|i| format!("col{i}")).collect();
+            let values = list(rows.iter().map(|row| format!("({})", list(row))));
+            format!("{} FROM (VALUES {values})", project(&positions))
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! What a query names, also through views and macros.
+//!
+//! The binder folds the clock and variables into constants, so the plan does not show them.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use serde_json::Value;
+
+use super::parsed::{self, Parsed};
+use super::session::Session;
+use crate::catalog::{Objects, ViewId};
+use crate::db::Db;
+use crate::quote::{TableName, mentions};
+
+/// Functions of the clock. DuckDB gives them the stability of any function of the time zone.
+const CLOCK: &[&str] = &[
+    "now",
+    "today",
+    "current_date",
+    "current_time",
+    "current_timestamp",
+    "get_current_time",
+    "get_current_timestamp",
+    "transaction_timestamp",
+    "localtime",
+    "localtimestamp",
+    "current_localtime",
+    "current_localtimestamp",
+];
+const CONNECTION: &[&str] = &[
+    "current_catalog",
+    "current_database",
+    "current_schema",
+    "current_schemas",
+    "current_setting",
+    "getenv",
+    "getvariable",
+    "in_search_path",
+    "txid_current",
+    "version",
+];
+/// The functions that SQL lets one call without parentheses.
+const KEYWORDS: &[&str] = &[
+    "current_catalog",
+    "current_date",
+    "current_schema",
+    "current_time",
+    "current_timestamp",
+    "localtime",
+    "localtimestamp",
+];
+
+type SearchPath = Vec<(String, String)>;
+
+struct Macro {
+    catalog: String,
+    query: String,
+    /// For a user's macro, the number of parameters.
+    parameters: usize,
+}
+
+/// The macros and the volatile functions, by name.
+#[derive(Default)]
+pub struct Functions {
+    macros: HashMap<String, Vec<Macro>>,
+    volatile: HashSet<String>,
+}
+
+impl Functions {
+    pub async fn read(db: &Db) -> Self {
+        let sql = "SELECT lower(function_name), database_name, \
+                       CASE WHEN function_type = 'macro' THEN 'SELECT ' ELSE '' END || macro_definition, \
+                       CASE WHEN NOT internal THEN len(parameters) END \
+                   FROM duckdb_functions() \
+                   WHERE macro_definition IS NOT NULL OR stability = 'VOLATILE' AND function_name <> 'error'";
+        let mut functions = Self::default();
+        for row in db.query(sql).await {
+            let name = row.text(0).to_owned();
+            if let Some(query) = row.opt_text(2) {
+                let found = Macro {
+                    catalog: row.text(1).into(),
+                    query: query.into(),
+                    parameters: row.int(3) as usize,
+                };
+                functions.macros.entry(name).or_default().push(found);
+            } else {
+                functions.volatile.insert(name);
+            }
+        }
+        functions
+    }
+}
+
+/// What a query depends on.
+#[derive(Debug, Default)]
+pub struct References {
+    /// Its tables and views. Those of a materialized view do not count.
+    pub relations: BTreeSet<TableName>,
+    /// The databases of its tables, views and macros.
+    pub catalogs: BTreeSet<String>,
+    /// The variables that it reads.
+    pub variables: BTreeSet<String>,
+    /// Why its result can change while its tables do not.
+    pub unstable: Option<String>,
+    /// Whether some of it could not be seen, so that only binding it again shows a change.
+    pub opaque: bool,
+}
+
+impl References {
+    pub async fn of(
+        session: &mut Session,
+        objects: &Objects,
+        query: &str,
+        path: &SearchPath,
+    ) -> Self {
+        let mut found = Self::default();
+        let mut queue = vec![(query.to_owned(), path.clone())];
+        let mut expanded = HashSet::new();
+        while !queue.is_empty() {
+            let (queries, paths): (Vec<_>, Vec<_>) = queue.drain(..).unzip();
+            let trees = Parsed::all(&session.db, &queries).await;
+            for ((tree, query), path) in trees.into_iter().zip(&queries).zip(paths) {
+                let (tables, calls) = match tree {
+                    Some(tree) => names(tree),
+                    None => {
+                        found.opaque = true;
+                        let named = objects
+                            .within(&path[0].0)
+                            .filter(|table| mentions(query, &table.name.name));
+                        (
+                            named.map(|table| vec![table.name.name.clone()]).collect(),
+                            Vec::new(),
+                        )
+                    }
+                };
+                for table in tables
+                    .iter()
+                    .filter_map(|parts| objects.resolve(parts, &path))
+                {
+                    found.catalogs.insert(table.name.catalog.clone());
+                    let plain_view = table
+                        .view_sql
+                        .as_deref()
+                        .filter(|sql| ViewId::of_view(sql).is_none());
+                    if let (true, Some(sql)) =
+                        (found.relations.insert(table.name.clone()), plain_view)
+                    {
+                        queue.push((
+                            parsed::split_view(sql).1.into(),
+                            parsed::view_path(&table.name, &path),
+                        ));
+                    }
+                }
+                for call in calls {
+                    let functions = session.functions().await;
+                    found.note(&call, &functions);
+                    for body in functions.macros.get(&call.name).into_iter().flatten() {
+                        found.catalogs.insert(body.catalog.clone());
+                        // DuckDB does not show the default value of a parameter.
+                        found.opaque |= call.arguments < body.parameters;
+                        if expanded.insert((body.query.clone(), path.clone())) {
+                            queue.push((body.query.clone(), path.clone()));
+                        }
+                    }
+                }
+            }
+        }
+        found
+    }
+
+    fn note(&mut self, call: &Call, functions: &Functions) {
+        let name = call.name.as_str();
+        self.opaque |= matches!(name, "query" | "query_table");
+        self.variables
+            .extend(call.first_text.clone().filter(|_| name == "getvariable"));
+        let why = if CLOCK.contains(&name) || (name, call.arguments) == ("age", 1) {
+            "reads the clock"
+        } else if CONNECTION.contains(&name) {
+            "reads the state of the connection"
+        } else if functions.volatile.contains(name) {
+            "is volatile"
+        } else {
+            return;
+        };
+        self.unstable
+            .get_or_insert_with(|| format!("the query calls {name}(), which {why}"));
+    }
+}
+
+struct Call {
+    name: String,
+    arguments: usize,
+    first_text: Option<String>,
+}
+
+/// The tables that a query names, and its calls.
+fn names(mut tree: Parsed) -> (Vec<Vec<String>>, Vec<Call>) {
+    let (mut tables, mut calls) = (Vec::new(), Vec::new());
+    tree.walk(&mut |node: &mut Value| {
+        if node["type"] == "BASE_TABLE" {
+            tables.push(parsed::path(node));
+        } else if let Some(name) = node["function_name"]
+            .as_str()
+            .filter(|_| node["is_operator"] != true)
+        {
+            calls.push(Call {
+                name: name.to_lowercase(),
+                arguments: node["arguments"].as_array().map_or(0, Vec::len),
+                first_text: node["arguments"][0]["expression"]["literal"]["text"]
+                    .as_str()
+                    .map(str::to_owned),
+            });
+        } else if let [name] = parsed::strings(&node["column_names"]).as_slice() {
+            let name = name.to_lowercase();
+            calls.extend(KEYWORDS.contains(&name.as_str()).then_some(Call {
+                name,
+                arguments: 0,
+                first_text: None,
+            }));
+        }
+    });
+    (tables, calls)
+}

@@ -1,0 +1,311 @@
+//! `REFRESH MATERIALIZED VIEW`, `PRAGMA refresh` and `PRAGMA refresh_all`.
+//!
+//! A warm refresh runs a probe, the program's statement and one statement of bookkeeping, all with
+//! kept plans.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::compile::Compiled;
+use super::install::{install, logs_above, reload};
+use super::output::{self, text};
+use super::session::{Session, writable};
+use super::{Error, Result};
+use crate::capture::{Bookkeeping, Capture, Pending, Probe};
+use crate::catalog::{Store, View, ViewId};
+use crate::db::Param;
+use crate::quote::{TableName, literal};
+use crate::rewrite::{Input, Strategy};
+use crate::settings::{Cascade, RefreshMode, Settings};
+use crate::syntax::{Method, Name};
+
+/// What the refresh of one view did.
+pub struct Outcome {
+    view: Arc<View>,
+    /// `None` if nothing was pending.
+    method: Option<Strategy>,
+    reason: Option<String>,
+    delta_rows: u64,
+    duration: Duration,
+}
+
+/// What the next refresh of a view does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// Nothing.
+    Skip,
+    /// It applies the pending changes.
+    Apply,
+    /// It reruns the query, for this reason.
+    Rerun(String),
+}
+
+pub async fn one(session: &mut Session, name: &Name, method: Option<Method>) -> Result<String> {
+    let (store, view) = session.view(name).await?;
+    Ok(report(&cascade(session, store, view.id, method).await?))
+}
+
+/// Refreshes a view, and those that `openivm_cascade_refresh` adds.
+pub async fn cascade(
+    session: &mut Session,
+    mut store: Arc<Store>,
+    id: ViewId,
+    method: Option<Method>,
+) -> Result<Vec<Outcome>> {
+    let mode = session.settings.cascade_refresh;
+    let (upstream, downstream) = (
+        matches!(mode, Cascade::Upstream | Cascade::Both),
+        matches!(mode, Cascade::Downstream | Cascade::Both),
+    );
+    let order = store.graph.around(&[id], upstream, downstream);
+    in_order(
+        session,
+        &mut store,
+        &order,
+        method.map(|method| (id, method)),
+    )
+    .await
+}
+
+pub async fn all(session: &mut Session) -> Result<String> {
+    let mut outcomes = Vec::new();
+    for mut store in Store::all(&session.db)
+        .await?
+        .into_iter()
+        .filter(|store| !store.read_only)
+    {
+        session.db.next_transaction();
+        let order = store.graph.all().to_vec();
+        outcomes.extend(in_order(session, &mut store, &order, None).await?);
+    }
+    Ok(report(&outcomes))
+}
+
+/// Refreshes each of `views`. One of them may have a method that the user insists on.
+pub async fn in_order(
+    session: &mut Session,
+    store: &mut Arc<Store>,
+    views: &[ViewId],
+    insisted: Option<(ViewId, Method)>,
+) -> Result<Vec<Outcome>> {
+    let mut started = Instant::now();
+    // One probe serves all the views, until one of them writes.
+    let known = views.iter().map(|id| {
+        Compiled::known(&session.db, store, store.get(*id)?)
+            .filter(|compiled| compiled.stale.is_none())
+    });
+    let mut probe = match known.collect::<Option<Vec<_>>>() {
+        Some(known) => {
+            let sources: Vec<_> = known
+                .iter()
+                .flat_map(|compiled| &compiled.view.sources)
+                .collect();
+            Some(Probe::for_refresh(&session.db, store, sources.into_iter()).await)
+        }
+        None => None,
+    };
+    let mut outcomes = Vec::new();
+    for id in views {
+        let Some(view) = store.get(*id).cloned() else {
+            continue;
+        };
+        let method = insisted
+            .filter(|(insisted, _)| insisted == id)
+            .map(|(_, method)| method);
+        let mut outcome = refresh(session, store, view, method, probe.as_ref()).await?;
+        if outcome.method.is_some() {
+            probe = None;
+            *store = store.reopen(&session.db).await?;
+        }
+        outcome.duration = std::mem::replace(&mut started, Instant::now()).elapsed();
+        outcomes.push(outcome);
+    }
+    Ok(outcomes)
+}
+
+async fn refresh(
+    session: &mut Session,
+    store: &Store,
+    view: Arc<View>,
+    method: Option<Method>,
+    probe: Option<&Probe>,
+) -> Result<Outcome> {
+    let db = &session.db.clone();
+    let refuse = |reason: &String| Error::NotIncremental {
+        name: view.name_in("").label(),
+        reason: reason.clone(),
+    };
+    let outcome = |method, reason, delta_rows| Outcome {
+        view: view.clone(),
+        method,
+        reason,
+        delta_rows,
+        duration: Duration::ZERO,
+    };
+    let compiled = checked(session, store, &view).await?;
+    if let Some(stale) = &compiled.stale {
+        let reason = compiled.view.reason.as_ref().unwrap_or(stale);
+        if method == Some(Method::Incremental) {
+            return Err(refuse(reason));
+        }
+        install(session, store, &compiled, &compiled.view).await?;
+        return Ok(outcome(Some(Strategy::Full), Some(reason.clone()), 0));
+    }
+
+    let own_probe;
+    let probe = match probe {
+        Some(probe) => probe,
+        None => {
+            own_probe = Probe::for_refresh(db, store, view.sources.iter()).await;
+            &own_probe
+        }
+    };
+    let pending = probe.pending(db, view.id, &view.sources).await;
+    let decision = decide(&session.settings, &compiled, &pending, method);
+    if decision == Decision::Skip {
+        return Ok(outcome(None, None, 0));
+    }
+    writable(store)?;
+    let (used, reason) = match (decision, &compiled.program) {
+        (Decision::Rerun(reason), _) if method == Some(Method::Incremental) => {
+            return Err(refuse(&reason));
+        }
+        (Decision::Rerun(reason), program) => {
+            reload(db, store, &compiled).await?;
+            let is_usual = program.is_none()
+                && method.is_none()
+                && session.settings.refresh_mode != RefreshMode::Full;
+            (
+                if is_usual {
+                    compiled.strategy(store)
+                } else {
+                    Strategy::Full
+                },
+                Some(reason),
+            )
+        }
+        (_, program) => {
+            let program = program.as_ref().expect("only a program applies changes");
+            let _settings = view.environment.for_program(db)?;
+            let positions: Vec<_> = pending
+                .iter()
+                .map(|pending| Param::Int(pending.position))
+                .collect();
+            let inputs = inputs(&session.settings, store, &view, &pending, |i| {
+                format!("${}::BIGINT", i + 1)
+            });
+            for statement in compiled
+                .script(program, inputs, &pending, tracked(store, &view))
+                .iter()
+            {
+                db.query_cached(statement, &positions).await;
+            }
+            (program.strategy(), None)
+        }
+    };
+    let mut books = Bookkeeping::default();
+    probe.consume(&mut books, view.id, &view.sources, false);
+    books.run(db).await;
+    Ok(outcome(
+        Some(used),
+        reason,
+        pending.iter().map(Pending::rows).sum(),
+    ))
+}
+
+/// The compiled view. The columns of a query that is rerun can change with no DDL, as a file's do.
+async fn checked(session: &mut Session, store: &Store, view: &View) -> Result<Arc<Compiled>> {
+    let db = &session.db.clone();
+    let Some(compiled) = Compiled::known(db, store, view) else {
+        return Compiled::new(session, store, view).await;
+    };
+    if compiled.program.is_none() {
+        let entered = compiled.definition.enter(db, view).await?;
+        let columns = compiled.definition.describe(db, view).await;
+        entered.leave(db);
+        if columns != compiled.view.columns {
+            return Compiled::new(session, store, view).await;
+        }
+    }
+    Ok(compiled)
+}
+
+/// Chooses how to refresh a view that need not be rebuilt.
+pub fn decide(
+    settings: &Settings,
+    compiled: &Compiled,
+    pending: &[Pending],
+    method: Option<Method>,
+) -> Decision {
+    let distrust = pending.iter().find_map(|pending| pending.distrust.clone());
+    if let Some(reason) = compiled.view.reason.clone().or(distrust) {
+        return Decision::Rerun(reason);
+    }
+    match (method, settings.refresh_mode) {
+        (Some(Method::Full), _) => Decision::Rerun("REFRESH ... FULL was asked for".into()),
+        (None, RefreshMode::Full) => Decision::Rerun("openivm_refresh_mode is full".into()),
+        _ if settings.skip_empty_deltas && pending.iter().all(Pending::is_empty) => Decision::Skip,
+        _ => Decision::Apply,
+    }
+}
+
+/// The sources as the program reads them. `position` gives an expression for the position in each.
+pub fn inputs(
+    settings: &Settings,
+    store: &Store,
+    view: &View,
+    pending: &[Pending],
+    position: impl Fn(usize) -> String,
+) -> Vec<Input> {
+    let input = |(i, (source, pending)): (usize, (&Capture, &Pending))| {
+        let assumed = Pending {
+            inserts: 1,
+            deletes: 1,
+            ..pending.clone()
+        };
+        let pending = if settings.skip_empty_deltas || pending.rows() > 0 {
+            pending
+        } else {
+            &assumed
+        };
+        source.input(&store.catalog, pending, &position(i))
+    };
+    view.sources
+        .iter()
+        .zip(pending)
+        .enumerate()
+        .map(input)
+        .collect()
+}
+
+/// The tables of `view` that have triggers.
+pub fn tracked(store: &Store, view: &View) -> Vec<TableName> {
+    logs_above(store, view)
+        .iter()
+        .map(|log| log.table.within(&store.catalog))
+        .collect()
+}
+
+fn report(outcomes: &[Outcome]) -> String {
+    let row = |outcome: &Outcome| {
+        [
+            literal(&outcome.view.name),
+            literal(
+                &outcome
+                    .method
+                    .map_or("noop".into(), |method| method.to_string()),
+            ),
+            text(outcome.reason.as_deref()),
+            outcome.delta_rows.to_string(),
+            format!("{:.3}", outcome.duration.as_secs_f64() * 1e3),
+        ]
+    };
+    let columns = [
+        ("view_name", "VARCHAR"),
+        ("method", "VARCHAR"),
+        ("reason", "VARCHAR"),
+        ("delta_rows", "BIGINT"),
+        ("duration_ms", "DOUBLE"),
+    ];
+    output::select(columns, &outcomes.iter().map(row).collect::<Vec<_>>())
+}

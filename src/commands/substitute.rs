@@ -1,0 +1,118 @@
+//! A query with other queries in place of some of its tables.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+use super::parsed::{self, Parsed};
+use crate::catalog::{Objects, ViewId};
+use crate::db::Db;
+use crate::quote::{TableName, list};
+
+/// How to rewrite the table references of a query.
+pub struct Substitution<'a> {
+    pub db: &'a Db,
+    pub objects: &'a Objects,
+    /// The query that takes the place of a table or view, if any does.
+    pub replace: &'a (dyn Fn(&TableName) -> Option<String> + Sync),
+    /// The name to write for a table or view that stays, if not the one that the query has.
+    pub rename: &'a (dyn Fn(&TableName) -> Option<TableName> + Sync),
+    /// Whether plain views give way to their own rewritten queries.
+    pub inline_views: bool,
+}
+
+impl Substitution<'_> {
+    /// The rewritten `query`, whose names resolve under `path`. `None` if it has no parse tree.
+    pub async fn apply(&self, query: &str, path: &[(String, String)]) -> Option<String> {
+        let original = Parsed::new(self.db, query).await?;
+        let mut tree = original.clone();
+        let mut named = HashMap::new();
+        tree.walk(&mut |node| {
+            if node["type"] == "BASE_TABLE" {
+                let parts = parsed::path(node);
+                named.extend(
+                    self.objects
+                        .resolve(&parts, path)
+                        .map(|table| (parts, table)),
+                );
+            }
+        });
+        let mut subqueries = HashMap::new();
+        for table in named.values() {
+            let plain_view = table
+                .view_sql
+                .as_deref()
+                .filter(|sql| self.inline_views && ViewId::of_view(sql).is_none());
+            let query = match ((self.replace)(&table.name), plain_view) {
+                (Some(query), _) => query,
+                (None, Some(sql)) => self.inline(&table.name, sql, path).await?,
+                (None, None) => continue,
+            };
+            subqueries.insert(&table.name, Parsed::subquery(self.db, &query).await?);
+        }
+        // `schema.table.column` finds a table only under its own name.
+        let mut aliased = Vec::new();
+        tree.walk(&mut |node| {
+            let Some(table) = named
+                .get(&parsed::path(node))
+                .filter(|_| node["type"] == "BASE_TABLE")
+            else {
+                return;
+            };
+            let name = &table.name;
+            if let Some(subquery) = subqueries.get(name) {
+                let mut subquery = subquery.clone();
+                for field in ["alias", "sample", "column_name_alias"] {
+                    subquery[field] = node[field].take();
+                }
+                *node = subquery;
+            } else if let Some(new) = (self.rename)(name) {
+                let parts = [&new.catalog, &new.schema, &new.name]
+                    .into_iter()
+                    .filter(|part| !part.is_empty());
+                parsed::set_path(node, parts.cloned().collect());
+            } else {
+                return;
+            }
+            if node["alias"] == "" {
+                node["alias"] = name.name.clone().into();
+                aliased.push(name);
+            }
+        });
+        tree.walk(&mut |node| aliased.iter().for_each(|name| unqualify(node, name)));
+        Some(if tree == original {
+            query.into()
+        } else {
+            tree.print(self.db).await
+        })
+    }
+
+    async fn inline(
+        &self,
+        view: &TableName,
+        sql: &str,
+        path: &[(String, String)],
+    ) -> Option<String> {
+        let path = parsed::view_path(view, path);
+        let body = Box::pin(self.apply(parsed::split_view(sql).1, &path)).await?;
+        let columns = self.db.query(&format!("DESCRIBE FROM {view}")).await;
+        let names = list(columns.iter().map(|row| crate::quote::ident(row.text(0))));
+        Some(format!("SELECT * FROM ({body}) AS openivm_query({names})"))
+    }
+}
+
+/// Turns a reference to `[catalog.]schema.table.column` into `table.column`.
+fn unqualify(node: &mut Value, table: &TableName) {
+    let parts = parsed::strings(&node["column_names"]);
+    let is = |i: usize, name: &String| {
+        parts
+            .get(i)
+            .is_some_and(|part| part.eq_ignore_ascii_case(name))
+    };
+    let is_qualifier = |i: &usize| is(*i, &table.schema) || is(*i, &table.catalog);
+    if let Some(at) = (1..=2).find(|at| {
+        is(*at, &table.name) && at + 1 < parts.len() && (0..*at).all(|i| is_qualifier(&i))
+    }) {
+        node["column_names"] = parts[at..].into();
+    }
+}
