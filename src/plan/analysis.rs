@@ -1,7 +1,7 @@
-//! What can be known of a plan's rows: keys, NULLs and sizes.
+//! What can be known of a plan's rows: keys, NULLs and shape.
 
 use super::expr::{DISTINCT, NOT_DISTINCT};
-use super::{Col, Expr, Facts, MatchKind, Node, Op, Plan};
+use super::{Col, Expr, MatchKind, Node, Op, Plan};
 
 /// An equality between an expression over one side of a join and one over the other.
 #[derive(Clone, Debug)]
@@ -189,32 +189,6 @@ impl Plan {
             Node::Aggregate { input, keys, .. } => keys.contains(col) && below(input),
             Node::Unnest { input, .. } | Node::Window { input, .. } => below(input),
             _ => false,
-        }
-    }
-
-    /// The table that `col` is copied from, and its name there.
-    pub(crate) fn trace(&self, col: &Col) -> Option<(&Facts, &str)> {
-        match self.node() {
-            Node::Scan { fields, facts, .. } => Some((facts, definition(fields, col)?)),
-            Node::Project { input, items } => input.trace(definition(items, col)?.as_col()?),
-            _ => self
-                .inputs()
-                .into_iter()
-                .find(|input| input.cols().contains(col))?
-                .trace(col),
-        }
-    }
-
-    /// The rows of the largest table read.
-    pub(crate) fn largest_table(&self) -> u64 {
-        match self.node() {
-            Node::Scan { facts, .. } => facts.rows,
-            _ => self
-                .inputs()
-                .into_iter()
-                .map(Self::largest_table)
-                .max()
-                .unwrap_or(1),
         }
     }
 

@@ -1,6 +1,7 @@
 //! The relational IR: lowering from DuckDB's bound plan, a few passes, analyses, and printing.
 
 mod analysis;
+mod estimate;
 mod expr;
 mod fallible;
 mod lower;
@@ -17,6 +18,7 @@ pub use types::Type;
 
 use crate::quote::TableName;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// The settings under which DuckDB must bind a query for [`lower`]: subqueries keep their
 /// dependent joins, and a `PIVOT` of any width becomes filtered aggregates.
@@ -62,6 +64,21 @@ pub struct Facts {
     pub not_null: Vec<String>,
     /// Sets of columns on which no two rows agree, not even by both holding NULL.
     pub keys: Vec<Vec<String>>,
+    /// Its foreign keys to other sources of the query.
+    pub foreign_keys: Vec<ForeignKey>,
+    /// About how many values each column has.
+    pub distinct: BTreeMap<String, u64>,
+    /// The columns whose values follow the order in which the rows are stored.
+    pub clustered: Vec<String>,
+}
+
+/// Columns whose values, unless one is NULL, are those of exactly one row of another table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ForeignKey {
+    /// That table's place among the query's sources.
+    pub parent: usize,
+    /// Each column, with the parent's.
+    pub columns: Vec<(String, String)>,
 }
 
 /// `LIMIT count OFFSET offset`.

@@ -1,9 +1,10 @@
 //! Applying a delta to stored rows that have no key.
 
 use super::delta::{Delta, spelled_out};
+use super::lookup::narrowed;
 use super::rewriter::Rewriter;
 use super::stage::{Stage, Update};
-use crate::plan::{Col, Expr, MatchKind, NOT_DISTINCT, Plan, sharpen};
+use crate::plan::{Col, Expr, MatchKind, NOT_DISTINCT, Plan, key_pairs, sharpen};
 
 /// `rows` under fresh columns and with `extra` kept, and the conditions under which one of them is
 /// identical, in `cols`, to a row of `table`. `table` comes back with the columns that they need.
@@ -54,7 +55,10 @@ impl Rewriter {
         let removed = (!delta.grows).then(|| {
             let (near, gone, identity, on) =
                 identical(near, &delta.departures(), &stage.stored, &delta.weight);
-            let (copies, number) = near.join(&gone, on).numbered(identity, vec![]);
+            let (copies, number) =
+                narrowed(&near, &gone, &key_pairs(&on, near.cols(), gone.cols()))
+                    .join(&gone, on)
+                    .numbered(identity, vec![]);
             copies.filter([number.expr().compare("<=", delta.weight.expr().negated())])
         });
         Update {

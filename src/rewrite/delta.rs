@@ -130,6 +130,34 @@ impl Delta {
         }
     }
 
+    /// The join of two deltas, whose weights multiply.
+    pub fn paired(&self, other: &Self, on: &[Expr]) -> Self {
+        // The two may stem from one delta, and share its weight column.
+        let theirs = other.weight.fresh();
+        let renamed = other.rows.project(
+            other
+                .cols()
+                .iter()
+                .map(Col::kept)
+                .chain([(theirs.clone(), other.weight.expr())]),
+        );
+        let product = (
+            self.weight.clone(),
+            self.weight.expr().arithmetic("*", theirs.expr()),
+        );
+        let cols = [self.cols(), other.cols()].concat();
+        let rows = self
+            .rows
+            .join(&renamed, on.to_vec())
+            .project(cols.iter().map(Col::kept).chain([product]));
+        Self {
+            rows,
+            weight: self.weight.clone(),
+            form: Form::Raw,
+            grows: false,
+        }
+    }
+
     /// The same change, with rows that cancel gone. Only identical rows cancel.
     pub fn net(&self) -> Self {
         if self.form <= Form::Net {

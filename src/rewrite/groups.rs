@@ -155,7 +155,7 @@ impl Rewriter {
             .share(&changed.extend([(all.weight.clone(), delta.weight.expr())]));
         // With no keys, the merge gives a row even for no change, and that must be the stored one.
         let old = match groups.keys.is_empty() {
-            true => self.script.pin(&self.current(&stage.scan())),
+            true => self.script.slot(&self.current(&stage.scan())),
             false => self.stored_groups(stage, groups, &changed),
         };
         let stored = old.extend([

@@ -1,5 +1,6 @@
 //! The new contents of a plan for a few keys, read without computing the rest.
 
+use super::delta::Delta;
 use super::join::Side;
 use super::rewriter::Rewriter;
 use crate::plan::{Col, Expr, Items, KeyPair, MatchKind, NOT_DISTINCT, Node, Plan, sharpen};
@@ -7,6 +8,32 @@ use crate::plan::{Col, Expr, Items, KeyPair, MatchKind, NOT_DISTINCT, Node, Plan
 /// The rows of `plan` that agree with a row of `driver` on every pair. With no pairs, all of them
 /// if `driver` has any.
 pub(super) fn having_keys(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
+    semi_join(&narrowed(plan, driver, pairs), driver, pairs)
+}
+
+/// The large table `plan` cut down by one of several keys. DuckDB skips rows inside a scan only
+/// for a join on a single key.
+pub(super) fn narrowed(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
+    match plan.sharpest(pairs) {
+        Some(pair) if pairs.len() > 1 && plan.is_large() && plan.is_scan() => {
+            semi_join(plan, driver, std::slice::from_ref(pair))
+        }
+        _ => plan.clone(),
+    }
+}
+
+/// Whether `predicate` works through text, which costs far more than checking a key.
+fn is_slow(predicate: &Expr) -> bool {
+    predicate.contains(&mut |expr| {
+        !expr.function().is_empty()
+            && expr
+                .args
+                .iter()
+                .any(|arg| arg.ty.name() == "VARCHAR" && !arg.is_constant())
+    })
+}
+
+fn semi_join(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
     let keys: Vec<_> = pairs
         .iter()
         .map(|pair| (Col::new(pair.other.ty.clone()), pair.other.clone()))
@@ -97,7 +124,21 @@ impl Rewriter {
                 self.lookup(input, driver, below.collect())
                     .project(items.clone())
             }
-            Node::Filter { .. } | Node::Unnest { .. } | Node::Union { .. } => {
+            Node::Filter { input, predicates } => {
+                // In a scan, a predicate on one column runs before the keys are checked. One on two runs after.
+                let key = pairs
+                    .iter()
+                    .find(|pair| !pair.null_safe && input.is_large());
+                let late = |predicate: &Expr| match key {
+                    Some(key) if is_slow(predicate) => {
+                        key.own.clone().null_test().not().guard(predicate.clone())
+                    }
+                    _ => predicate.clone(),
+                };
+                self.lookup(input, driver, pairs.clone())
+                    .filter(predicates.iter().map(late))
+            }
+            Node::Unnest { .. } | Node::Union { .. } => {
                 plan.map_inputs(|input| self.lookup(input, driver, within(&pairs, input)))
             }
             Node::Join { inputs, on } => self
@@ -126,6 +167,22 @@ impl Rewriter {
         }
     }
 
+    /// The new contents of `plan`, or enough of them, to be joined with `driver` on `pairs`.
+    pub(super) fn probe(&mut self, plan: &Plan, driver: &Plan, pairs: Vec<KeyPair>) -> Plan {
+        let mut slow = false;
+        plan.walk(&mut |plan| slow |= matches!(plan.node(), Node::Filter { predicates, .. } if predicates.iter().any(is_slow)));
+        // DuckDB itself hands the keys of a join to a scan, but not to the joins below one.
+        match plan.is_scan() {
+            true if plan.is_large() && (slow || pairs.len() > 1) => self.lookup(
+                plan,
+                driver,
+                plan.sharpest(&pairs).cloned().into_iter().collect(),
+            ),
+            true => self.current(plan),
+            false => self.lookup(plan, driver, pairs),
+        }
+    }
+
     /// Starts from the input on which the keys promise to leave the fewest rows.
     fn lookup_join(
         &mut self,
@@ -135,11 +192,15 @@ impl Rewriter {
         pairs: &[KeyPair],
     ) -> Plan {
         let promise = |input: &Plan| {
-            let keys = within(pairs, input)
-                .iter()
+            let keys: Vec<_> = within(pairs, input)
+                .into_iter()
                 .filter(|pair| !pair.own.is_constant())
-                .count();
-            (keys > 0, input.largest_table(), keys)
+                .collect();
+            (
+                !keys.is_empty(),
+                (input.largest_table() as f64 / input.fanout(&keys)) as u64,
+                input.largest_table(),
+            )
         };
         let mut inputs = inputs.to_vec();
         let first = inputs.remove(
@@ -148,7 +209,11 @@ impl Rewriter {
                 .unwrap_or(0),
         );
         let found = self.lookup(&first, driver, within(pairs, &first));
-        self.join_from(&found, inputs.iter().map(Side::current).collect(), on)
-            .0
+        self.join_from(
+            &Delta::of(&found),
+            inputs.iter().map(Side::current).collect(),
+            on,
+        )
+        .rows
     }
 }

@@ -41,7 +41,7 @@ impl Rewriter {
         );
         let touched = Delta::of(&touched).plus(left_delta.as_ref().map(Delta::negated));
         let (pairs, gained) = if right.matches_once(&on, left.cols()) {
-            let pairs = self.share(&paired(&touched, &right_delta, &on));
+            let pairs = self.share(&touched.paired(&right_delta, &on));
             (pairs.clone(), pairs.select(left.cols()))
         } else {
             let (rows, number) = touched
@@ -49,7 +49,7 @@ impl Rewriter {
                 .matched(MatchKind::Semi, &right_delta.rows, on.clone())
                 .numbered(vec![], vec![]);
             let touched = touched.with_rows(self.script.share(&rows));
-            let pairs = paired(&touched.select(left.cols()), &right_delta, &on);
+            let pairs = touched.select(left.cols()).paired(&right_delta, &on);
             (
                 pairs,
                 self.first_and_last_matches(&touched, &number, right, &right_delta, &on)
@@ -135,24 +135,5 @@ impl Rewriter {
             left.weight.expr().arithmetic("*", gain.clone()),
         );
         left.with_rows(counted.filter([gain.compare_zero("<>")]).extend([weighted]))
-    }
-}
-
-fn paired(left: &Delta, right: &Delta, on: &[Expr]) -> Delta {
-    let weight = Col::new(Type::BIGINT);
-    let product = (
-        weight.clone(),
-        left.weight.expr().arithmetic("*", right.weight.expr()),
-    );
-    let cols = [left.cols(), right.cols()].concat();
-    let rows = left
-        .rows
-        .join(&right.rows, on.to_vec())
-        .project(cols.iter().map(Col::kept).chain([product]));
-    Delta {
-        rows,
-        weight,
-        form: Form::Raw,
-        grows: false,
     }
 }

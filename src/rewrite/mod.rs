@@ -17,10 +17,12 @@ mod running;
 mod script;
 mod stage;
 mod staging;
+mod statistics;
 mod view_delta;
 mod window;
 
 pub use crate::plan::Facts;
+pub use statistics::statistics_query;
 pub use view_delta::view_delta;
 
 use crate::plan::print::{Printer, column_name};

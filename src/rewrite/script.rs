@@ -60,6 +60,8 @@ pub(super) struct Script {
     slots: Vec<Plan>,
     /// The slot with the rows, the state table, and what to do.
     writes: Vec<(usize, usize, Write)>,
+    /// The slots that become CTEs even if they are used once.
+    pinned: Vec<usize>,
 }
 
 impl Script {
@@ -68,12 +70,23 @@ impl Script {
         if plan.is_scan() && plan.scan_count() == 1 {
             plan.clone()
         } else {
-            self.pin(plan)
+            self.slot(plan)
         }
     }
 
+    /// As [`Self::share`], and DuckDB cannot mix its joins with those around it.
+    pub fn barrier(&mut self, plan: &Plan) -> Plan {
+        let shared = self.share(plan);
+        shared.walk(&mut |plan| {
+            if let Node::Ref { slot, .. } = plan.node() {
+                self.pinned.push(*slot);
+            }
+        });
+        shared
+    }
+
     /// As [`Self::share`], even for a plain scan, whose table is about to be written.
-    pub fn pin(&mut self, plan: &Plan) -> Plan {
+    pub fn slot(&mut self, plan: &Plan) -> Plan {
         self.slots.push(plan.clone());
         plan.in_slot(self.slots.len() - 1)
     }
@@ -126,7 +139,7 @@ impl Script {
                         &printer.query(&plan, &write.cols()),
                     ),
                 ));
-            } else if uses[slot] > 1 {
+            } else if uses[slot] > 1 || self.pinned.contains(&slot) {
                 steps.push((name.clone(), printer.query(&plan, plan.cols())));
                 printer
                     .slots

@@ -2,6 +2,7 @@
 
 use super::delta::Delta;
 use super::groups::Groups;
+use super::lookup::same_values;
 use super::rewriter::{Fields, Rewriter};
 use super::script::Write;
 use super::window::Partitions;
@@ -87,11 +88,9 @@ impl Stage {
             Rule::Bag => None,
         };
         stage.facts = Arc::new(Facts {
-            rows: if key.is_some_and(Vec::is_empty) {
-                1
-            } else {
-                rows.largest_table()
-            },
+            rows: (rows.largest_table() as f64
+                / key.map_or(1.0, |key| rows.fanout(&same_values(key))))
+            .ceil() as u64,
             not_null: names(
                 &mut rows
                     .cols()
@@ -99,6 +98,17 @@ impl Stage {
                     .filter(|col| rows.never_null(&col.expr())),
             ),
             keys: key.map(|key| names(&mut key.iter())).into_iter().collect(),
+            distinct: rows
+                .cols()
+                .iter()
+                .filter_map(|col| {
+                    Some((
+                        stage.field(col)?.to_string(),
+                        rows.distinct_values(&col.expr())?,
+                    ))
+                })
+                .collect(),
+            ..Facts::default()
         });
         stage
     }

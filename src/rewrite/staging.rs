@@ -344,14 +344,22 @@ impl Staging<'_> {
             .filter(|predicate| !is_key(predicate))
             .cloned()
             .collect();
-        if rest
-            .iter()
-            .any(|predicate| predicate.reads_any(right.cols()))
+        // Where the rows of a key lie together, counting them again is cheaper than keeping the count.
+        let pairs = key_pairs(on, right.cols(), left.cols());
+        let at_hand = right.is_scan()
+            && right.is_large()
+            && pairs.iter().any(|pair| right.is_clustered_on(&pair.own))
+            && right.fanout(&pairs) < 100.0
+            && !right.matches_once(on, left.cols());
+        if at_hand
+            || rest
+                .iter()
+                .any(|predicate| predicate.reads_any(right.cols()))
         {
             return as_it_is;
         }
         let (mut keys, mut renamed) = (Hoisted::default(), vec![]);
-        for pair in key_pairs(on, right.cols(), left.cols()) {
+        for pair in pairs {
             let key = Col::new(pair.own.ty.clone());
             renamed.push((key.clone(), keys.col(pair.own.clone()).expr()));
             rest.insert(

@@ -1,0 +1,99 @@
+//! Rough sizes, from what is known of the tables. They steer plans and never decide results.
+
+use super::{Col, Expr, Facts, KeyPair, Node, Origin, Plan};
+
+/// A table of at least this many rows takes long enough to scan that it pays to plan around it.
+const LARGE: u64 = 50_000;
+
+/// The share of rows that a filter is taken to pass.
+const PASSING: f64 = 0.2;
+
+impl Plan {
+    /// The table that `col` is copied from, and its name there. Of a union, the first such table.
+    pub(crate) fn trace(&self, col: &Col) -> Option<(&Origin, &Facts, &str)> {
+        match self.node() {
+            Node::Scan {
+                origin,
+                fields,
+                facts,
+            } => fields
+                .iter()
+                .find(|(field, _)| field == col)
+                .map(|(_, name)| (origin, &**facts, &**name)),
+            Node::Project { input, items } => {
+                let (_, expr) = items.iter().find(|(item, _)| item == col)?;
+                input.trace(expr.as_col()?)
+            }
+            _ => self
+                .inputs()
+                .into_iter()
+                .find(|input| input.cols().contains(col))?
+                .trace(col),
+        }
+    }
+
+    /// The rows of the largest table read.
+    pub(crate) fn largest_table(&self) -> u64 {
+        match self.node() {
+            Node::Scan { facts, .. } => facts.rows,
+            _ => self
+                .inputs()
+                .into_iter()
+                .map(Self::largest_table)
+                .max()
+                .unwrap_or(1),
+        }
+    }
+
+    pub(crate) fn is_large(&self) -> bool {
+        self.largest_table() >= LARGE
+    }
+
+    /// How many values `expr` takes, if it is a column with statistics.
+    pub(crate) fn distinct_values(&self, expr: &Expr) -> Option<u64> {
+        let col = expr.as_col().or_else(|| {
+            expr.args
+                .first()
+                .filter(|_| expr.op == super::Op::Cast)?
+                .as_col()
+        })?;
+        let (_, facts, name) = self.trace(col)?;
+        facts.distinct.get(name).copied()
+    }
+
+    /// Whether rows with close values of `expr` are stored close together.
+    pub(crate) fn is_clustered_on(&self, expr: &Expr) -> bool {
+        let traced = expr.as_col().and_then(|col| self.trace(col));
+        traced.is_some_and(|(_, facts, name)| {
+            facts.clustered.iter().any(|clustered| clustered == name)
+        })
+    }
+
+    /// How many rows, before any filter, agree with one value of the keys.
+    pub(crate) fn fanout(&self, keys: &[KeyPair]) -> f64 {
+        let rows = self.largest_table().max(1) as f64;
+        let values: f64 = keys
+            .iter()
+            .map(|key| {
+                self.distinct_values(&key.own)
+                    .map_or(rows, |values| values.max(1) as f64)
+            })
+            .product();
+        (rows / values).max(1.0)
+    }
+
+    /// As [`Self::fanout`], after the filters.
+    pub(crate) fn filtered_fanout(&self, keys: &[KeyPair]) -> f64 {
+        self.fanout(keys) * if self.is_filtered() { PASSING } else { 1.0 }
+    }
+
+    /// The key that by itself leaves the fewest rows to read.
+    pub(crate) fn sharpest<'a>(&self, keys: &'a [KeyPair]) -> Option<&'a KeyPair> {
+        keys.iter().max_by_key(|key| {
+            let values = self.distinct_values(&key.own).unwrap_or(0);
+            // DuckDB filters a scan by numbers and dates exactly, and by text only roughly.
+            let is_text = key.own.ty.name() == "VARCHAR";
+            if is_text { values / 16 } else { values }
+        })
+    }
+}
