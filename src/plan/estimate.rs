@@ -1,11 +1,14 @@
 //! Rough sizes, from what is known of the tables. They steer plans and never decide results.
 
+use super::print::Printer;
 use super::{Col, Expr, Facts, KeyPair, Node, Origin, Plan};
 
-/// A table of at least this many rows takes long enough to scan that it pays to plan around it.
-const LARGE: u64 = 50_000;
+impl Facts {
+    /// A table of at least this many rows takes long enough to scan that it pays to plan around it.
+    pub(crate) const LARGE: u64 = 50_000;
+}
 
-/// The share of rows that a filter is taken to pass.
+/// The share of rows that a filter that was not sampled is taken to pass.
 const PASSING: f64 = 0.2;
 
 impl Plan {
@@ -46,7 +49,7 @@ impl Plan {
     }
 
     pub(crate) fn is_large(&self) -> bool {
-        self.largest_table() >= LARGE
+        self.largest_table() >= Facts::LARGE
     }
 
     /// How many values `expr` takes, if it is a column with statistics.
@@ -69,6 +72,28 @@ impl Plan {
         })
     }
 
+    /// For a filter right on a scan that cannot fail, what it is known by in [`Facts::passing`].
+    pub(crate) fn filter_key(&self) -> Option<String> {
+        let Node::Filter { input, predicates } = self.node() else {
+            return None;
+        };
+        let is_plain =
+            matches!(input.node(), Node::Scan { .. }) && !predicates.iter().any(Expr::is_fallible);
+        is_plain.then(|| Printer::new(&|_| String::new()).query(self, &[]))
+    }
+
+    /// The share of its table that a filter on a scan was seen to pass.
+    pub(crate) fn passing(&self) -> Option<f64> {
+        let input = *self.inputs().first()?;
+        match (self.node(), input.node()) {
+            (Node::Project { .. }, _) => input.passing(),
+            (_, Node::Scan { facts, .. }) if !facts.passing.is_empty() => {
+                facts.passing.get(&self.filter_key()?).copied()
+            }
+            _ => None,
+        }
+    }
+
     /// How many rows, before any filter, agree with one value of the keys.
     pub(crate) fn fanout(&self, keys: &[KeyPair]) -> f64 {
         let rows = self.largest_table().max(1) as f64;
@@ -84,7 +109,10 @@ impl Plan {
 
     /// As [`Self::fanout`], after the filters.
     pub(crate) fn filtered_fanout(&self, keys: &[KeyPair]) -> f64 {
-        self.fanout(keys) * if self.is_filtered() { PASSING } else { 1.0 }
+        self.fanout(keys)
+            * self
+                .passing()
+                .unwrap_or(if self.is_filtered() { PASSING } else { 1.0 })
     }
 
     /// The key that by itself leaves the fewest rows to read.

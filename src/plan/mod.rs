@@ -70,6 +70,8 @@ pub struct Facts {
     pub distinct: BTreeMap<String, u64>,
     /// The columns whose values follow the order in which the rows are stored.
     pub clustered: Vec<String>,
+    /// The share of a sample of its rows that each of the query's filters passed.
+    pub passing: BTreeMap<String, f64>,
 }
 
 /// Columns whose values, unless one is NULL, are those of exactly one row of another table.

@@ -15,6 +15,7 @@ mod matching;
 mod rewriter;
 mod running;
 mod script;
+mod shortcuts;
 mod stage;
 mod staging;
 mod statistics;
@@ -22,7 +23,7 @@ mod view_delta;
 mod window;
 
 pub use crate::plan::Facts;
-pub use statistics::statistics_query;
+
 pub use view_delta::view_delta;
 
 use crate::plan::print::{Printer, column_name};

@@ -113,6 +113,12 @@ impl Stage {
         stage
     }
 
+    /// Takes the table to have only `share` of the rows that its input could give.
+    pub fn scale(&mut self, share: f64) {
+        let facts = Arc::make_mut(&mut self.facts);
+        facts.rows = (facts.rows as f64 * share).ceil() as u64;
+    }
+
     pub fn add_extra(&mut self, col: Col, expr: crate::plan::Expr) {
         self.stored.push(col.clone());
         self.extras.push((col, expr));
@@ -159,6 +165,10 @@ impl Stage {
             facts: self.facts.clone(),
         }
         .into()
+    }
+
+    pub fn scan_whole(&self) -> Plan {
+        self.scan_as(self.stored.iter().map(|col| (col.clone(), col.clone())))
     }
 
     /// The table, as `shown`: pairs of a column to give and the stored column with its value.

@@ -2,11 +2,12 @@
 
 use super::Strategy;
 use super::groups::Groups;
+use super::shortcuts::is_selective;
 use super::stage::{Rule, Stage};
 use super::window::Partitions;
 use crate::plan::{
-    Call, Col, ColSet, Expr, Facts, Hoisted, Items, MatchKind, Node, Origin, Output, Plan, Query,
-    Type, key_pairs, sharpen,
+    Call, Col, ColSet, Expr, Facts, Hoisted, Items, KeyPair, MatchKind, Node, Origin, Output, Plan,
+    Query, Type, key_pairs, sharpen,
 };
 use std::sync::Arc;
 
@@ -22,7 +23,7 @@ pub(super) struct Staged {
     pub strategy: Strategy,
 }
 
-struct Staging<'a> {
+pub(super) struct Staging<'a> {
     query: &'a Query,
     facts: Vec<Arc<Facts>>,
     slots: Vec<Option<Plan>>,
@@ -156,8 +157,20 @@ impl Staging<'_> {
     }
 
     fn add_whole(&mut self, input: Plan, rule: Rule, strategy: Strategy) -> Plan {
-        let stage = self.add(input, rule, strategy);
-        stage.scan_as(stage.stored.iter().map(|col| (col.clone(), col.clone())))
+        self.add(input, rule, strategy).scan_whole()
+    }
+
+    pub(super) fn largest_source(&self) -> u64 {
+        self.facts.iter().map(|facts| facts.rows).max().unwrap_or(0)
+    }
+
+    /// Stores `rows`, which are about `share` of the largest table that they come from.
+    pub(super) fn store_share(&mut self, rows: Plan, share: f64) -> Plan {
+        let mut stage = Stage::new(self.stages.len(), rows, Rule::Bag);
+        stage.scale(share);
+        let scan = stage.scan_whole();
+        self.stages.push(stage);
+        scan
     }
 
     fn store(&mut self, rows: Plan) -> Plan {
@@ -203,7 +216,7 @@ impl Staging<'_> {
                 });
                 self.add_whole(input.clone(), rule, Strategy::WindowPartition)
             }
-            Node::Join { inputs, on } => joined(inputs, on),
+            Node::Join { inputs, on } => self.with_shortcuts(joined(inputs, on)),
             Node::Match {
                 kind,
                 left,
@@ -335,7 +348,20 @@ impl Staging<'_> {
     fn matched(&mut self, kind: &MatchKind, left: &Plan, right: &Plan, on: &[Expr]) -> Plan {
         let as_it_is = left.matched(kind.clone(), right, on.to_vec());
         if *kind == MatchKind::Left {
-            return as_it_is;
+            let pairs = key_pairs(on, right.cols(), left.cols());
+            let is_searched = right.is_scan()
+                && right.is_large()
+                && pairs.len() == on.len()
+                && right.fanout(&pairs) > 2.0
+                && !at_hand(right, &pairs);
+            if !is_searched || !left.is_scan() || pairs.is_empty() {
+                return as_it_is;
+            }
+            // Apart from its pairs, a left join needs to know only which keys have matches.
+            return Plan::padded_union(&[
+                left.join(right, on.to_vec()),
+                self.matched(&MatchKind::Anti, left, right, on),
+            ]);
         }
         self.strategy = self.strategy.max(Strategy::SemiAntiRecompute);
         let is_key = |predicate: &Expr| predicate.key_pair(right.cols(), left.cols()).is_some();
@@ -344,14 +370,8 @@ impl Staging<'_> {
             .filter(|predicate| !is_key(predicate))
             .cloned()
             .collect();
-        // Where the rows of a key lie together, counting them again is cheaper than keeping the count.
         let pairs = key_pairs(on, right.cols(), left.cols());
-        let at_hand = right.is_scan()
-            && right.is_large()
-            && pairs.iter().any(|pair| right.is_clustered_on(&pair.own))
-            && right.fanout(&pairs) < 100.0
-            && !right.matches_once(on, left.cols());
-        if at_hand
+        if (at_hand(right, &pairs) && !right.matches_once(on, left.cols()))
             || rest
                 .iter()
                 .any(|predicate| predicate.reads_any(right.cols()))
@@ -364,7 +384,7 @@ impl Staging<'_> {
             renamed.push((key.clone(), keys.col(pair.own.clone()).expr()));
             rest.insert(
                 0,
-                crate::plan::KeyPair {
+                KeyPair {
                     own: key.expr(),
                     ..pair
                 }
@@ -395,8 +415,19 @@ impl Staging<'_> {
     }
 }
 
+/// Whether the few rows of a key lie together in a table, so that counting them again is cheaper
+/// than keeping their count.
+fn at_hand(table: &Plan, keys: &[KeyPair]) -> bool {
+    let together = keys.iter().any(|key| table.is_clustered_on(&key.own));
+    table.is_scan()
+        && table.is_large()
+        && together
+        && table.fanout(keys) < 100.0
+        && !is_selective(table)
+}
+
 /// One inner join, with the inputs that are inner joins merged into it.
-fn joined(inputs: &[Plan], on: &[Expr]) -> Plan {
+pub(super) fn joined(inputs: &[Plan], on: &[Expr]) -> Plan {
     let (mut flat, mut all) = (vec![], vec![]);
     for input in inputs {
         match input.node() {

@@ -1,45 +1,105 @@
 //! The statistics from which state and join orders are chosen.
 
-use crate::plan::{Facts, Source};
+use crate::plan::print::Printer;
+use crate::plan::{Facts, Node, Origin, Plan, Query};
 use crate::quote::ident;
 
-/// How many rows are sampled to tell whether a column follows the order of storage.
+/// About how many rows of a table are sampled.
 const SAMPLE_ROWS: f64 = 100_000.0;
 
-/// A `SELECT` over `table`, which has about `rows` rows, for [`Facts::learn`]. It gives at most one row.
-pub fn statistics_query(source: &Source, table: &str, rows: u64) -> String {
-    let (mut distinct, mut clustered) = (vec![], vec![]);
-    for (name, ty) in &source.columns {
-        let name = ident(name);
-        distinct.push(format!("TRY_CAST(stats({name}).approx_unique AS BIGINT)"));
-        clustered.push(match ty.name() {
-            _ if ty.integer().is_some() => format!("abs(corr(rowid, {name})) BETWEEN 0.95 AND 2"),
-            "DATE" | "TIMESTAMP" | "TIMESTAMP WITH TIME ZONE" => {
-                format!("abs(corr(rowid, epoch({name}))) BETWEEN 0.95 AND 2")
+/// The filters that stand right on a scan of `source` and cannot fail.
+fn filters(query: &Query, source: usize) -> Vec<Plan> {
+    let mut found = vec![];
+    for plan in query.slots.iter().chain([&query.output.plan]) {
+        plan.walk(&mut |plan| {
+            if let (Some(_), [input]) = (plan.filter_key(), &plan.inputs()[..])
+                && matches!(input.node(), Node::Scan { origin, .. } if *origin == Origin::Source(source))
+            {
+                found.push(plan.clone());
             }
-            _ => "false".into(),
         });
     }
-    let percent = (100.0 * SAMPLE_ROWS / rows.max(1) as f64).min(100.0);
-    let (distinct, clustered) = (distinct.join(", "), clustered.join(", "));
-    format!(
-        "FROM (SELECT {distinct} FROM {table} LIMIT 1), (SELECT {clustered} FROM {table} TABLESAMPLE {percent:.6} PERCENT (system, 1))"
-    )
+    found
 }
 
 impl Facts {
-    /// Takes in the row that [`statistics_query`] gave, as text.
-    pub fn learn(&mut self, source: &Source, row: &[Option<String>]) {
-        let (distinct, clustered) = row.split_at(row.len() / 2);
-        for (((name, _), distinct), clustered) in source.columns.iter().zip(distinct).zip(clustered)
-        {
-            self.distinct.extend(
-                distinct
-                    .as_ref()
-                    .and_then(|count| Some((name.clone(), count.parse().ok()?))),
-            );
-            self.clustered
-                .extend((clustered.as_deref() == Some("true")).then(|| name.clone()));
+    /// The `SELECT` that gives [`Self::learn`] its one row, for a source of `query` that is read as
+    /// `table`. `None` if, with `all` its sources this small, any plan is as good as another.
+    pub fn statistics_query(
+        all: &[Self],
+        query: &Query,
+        source: usize,
+        table: &str,
+    ) -> Option<String> {
+        let columns = &query.sources()[source].columns;
+        if columns.is_empty() || all.iter().all(|facts| facts.rows < Self::LARGE) {
+            return None;
         }
+        let distinct: Vec<_> = columns
+            .iter()
+            .map(|(name, _)| format!("TRY_CAST(stats({}).approx_unique AS BIGINT)", ident(name)))
+            .collect();
+        let follows_rowid = |(name, ty): &(String, crate::plan::Type)| match ty.name() {
+            _ if ty.integer().is_some() => format!(
+                "abs(corr(openivm_place, {})) BETWEEN 0.95 AND 2",
+                ident(name)
+            ),
+            "DATE" | "TIMESTAMP" | "TIMESTAMP WITH TIME ZONE" => format!(
+                "abs(corr(openivm_place, epoch({}))) BETWEEN 0.95 AND 2",
+                ident(name)
+            ),
+            _ => "false".into(),
+        };
+        let passing = |filter: &Plan| {
+            let rows = Printer::new(&|_| "openivm_sample".into()).query(filter, &[]);
+            format!("(SELECT count(*) FROM ({rows})) / count(*)")
+        };
+        let sampled: Vec<_> = columns
+            .iter()
+            .map(follows_rowid)
+            .chain(filters(query, source).iter().map(passing))
+            .collect();
+        let names: Vec<_> = columns.iter().map(|(name, _)| ident(name)).collect();
+        let percent = (100.0 * SAMPLE_ROWS / all[source].rows.max(1) as f64).min(100.0);
+        Some(format!(
+            "WITH openivm_sample AS (SELECT rowid AS openivm_place, {} FROM {table} TABLESAMPLE {percent:.6} PERCENT (system, 1)) \
+             FROM (SELECT {} FROM {table} LIMIT 1), (SELECT {} FROM openivm_sample)",
+            names.join(", "),
+            distinct.join(", "),
+            sampled.join(", ")
+        ))
+    }
+
+    /// Takes in the values, as text, that [`Self::statistics_query`] gave.
+    pub fn learn(&mut self, query: &Query, source: usize, values: &[Option<String>]) {
+        let names = || {
+            query.sources()[source]
+                .columns
+                .iter()
+                .map(|(name, _)| name.clone())
+        };
+        let mut values = values
+            .iter()
+            .map(|value| value.as_deref().unwrap_or_default());
+        self.distinct = names()
+            .zip(&mut values)
+            .filter_map(|(name, count)| Some((name, count.parse().ok()?)))
+            .collect();
+        self.clustered = names()
+            .zip(&mut values)
+            .filter(|(_, follows)| *follows == "true")
+            .map(|(name, _)| name)
+            .collect();
+        let share = |(filter, share): (Plan, &str)| {
+            Some((
+                filter.filter_key()?,
+                share.parse().ok().filter(|share: &f64| share.is_finite())?,
+            ))
+        };
+        self.passing = filters(query, source)
+            .into_iter()
+            .zip(values)
+            .filter_map(share)
+            .collect();
     }
 }
