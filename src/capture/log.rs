@@ -11,7 +11,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::difference::{Column, difference, leading, net};
-use super::{Capture, Pending, Site, triggers};
+use super::{Capture, Pending, Site, Span, triggers};
 use crate::catalog::{self, Store, Table, ViewId, cursors};
 use crate::db::Db;
 use crate::plan::{Type, Unsupported};
@@ -402,15 +402,20 @@ impl Log {
 
     /// The condition that holds for the rows after `position`.
     pub(super) fn after(position: &str) -> String {
-        format!("({BATCH} IS NULL OR {BATCH} > {position})")
+        // DuckDB replans a statement that has a parameter in the filter of a scan.
+        format!("({BATCH} IS NULL OR {BATCH} > (SELECT {position}))")
     }
 
     pub(super) fn input(&self, catalog: &str, pending: &Pending, position: &str) -> Input {
+        let filter = match pending.span {
+            Span::All => String::new(),
+            Span::Fresh => format!(" WHERE {BATCH} IS NULL"),
+            Span::After => format!(" WHERE {}", Self::after(position)),
+        };
         let rows = format!(
-            "SELECT {}{WEIGHT} FROM {} WHERE {}",
+            "SELECT {}{WEIGHT} FROM {}{filter}",
             leading(&self.columns),
-            self.rows_table(catalog),
-            Self::after(position)
+            self.rows_table(catalog)
         );
         let change = Change {
             rows,

@@ -38,6 +38,20 @@ pub struct Pending {
     pub distrust: Option<String>,
     /// Where the view stands: the value of the parameter in [`Capture::input`].
     pub position: i64,
+    /// Which of a log's rows those after `position` are.
+    pub span: Span,
+}
+
+/// The pending part of a log, by the simplest test that finds it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Span {
+    /// Every row.
+    All,
+    /// The rows with no batch.
+    Fresh,
+    /// Those, and the batches after the view's position.
+    #[default]
+    After,
 }
 
 impl Pending {

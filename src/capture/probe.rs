@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::log::{BATCH, IMAGE, Log, MARKER};
-use super::{Bookkeeping, Capture, Pending};
+use super::{Bookkeeping, Capture, Pending, Span};
 use crate::catalog::cursors::{self, NO_VIEW};
 use crate::catalog::{Store, ViewId};
 use crate::db::{Db, Param};
@@ -31,6 +31,16 @@ impl LogState {
         self.groups
             .iter()
             .filter(move |group| group.batch.is_none_or(|batch| batch > cursor))
+    }
+
+    fn span(&self, view: ViewId) -> Span {
+        if self.pending(view).count() == self.groups.len() {
+            Span::All
+        } else if self.pending(view).all(|group| group.batch.is_none()) {
+            Span::Fresh
+        } else {
+            Span::After
+        }
     }
 
     fn cursor(&self, view: ViewId) -> i64 {
@@ -149,6 +159,7 @@ impl Probe {
             deletes: rows(-1),
             distrust: None,
             position: state.cursor(view),
+            span: state.span(view),
         };
         if rows(MARKER) > 0 {
             pending.distrust = Some(format!(
@@ -203,7 +214,9 @@ impl Probe {
             };
             if has(&|batch| batch.is_some_and(|batch| batch <= slowest)) {
                 let slowest = books.param(Param::Int(slowest));
-                books.write(format!("DELETE FROM {table} WHERE {BATCH} <= {slowest}"));
+                books.write(format!(
+                    "DELETE FROM {table} WHERE {BATCH} <= (SELECT {slowest})"
+                ));
             }
             if has(&|batch| batch.is_none()) {
                 books.write(format!(
