@@ -17,7 +17,7 @@ VENV := configure/venv
 DUCKDB ?= $(VENV)/bin/duckdb
 RELEASE := build/release/openivm.duckdb_extension
 
-.PHONY: all configure debug release install demo tools test test-unit test-sql test-python lint bench wheel clean
+.PHONY: memcheck all configure debug release install demo tools test test-unit test-sql test-python lint bench wheel clean
 all: release
 
 # DuckDB's CLI and Python module, of the version that the extension is for.
@@ -70,6 +70,10 @@ lint: tools
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
+
+memcheck: debug configure
+	valgrind --quiet --error-exitcode=9 --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite \
+		$(DUCKDB) -unsigned -cmd "LOAD './$(OPENIVM_EXTENSION)'" < tests/memcheck.sql; test $$? -le 1
 
 bench: release tools
 	$(VENV)/bin/python -m benches $(ARGS)

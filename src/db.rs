@@ -37,6 +37,17 @@ pub enum Param {
     Null,
 }
 
+impl Param {
+    /// Its type.
+    pub fn sql_type(&self) -> &'static str {
+        match self {
+            Self::Int(_) => "BIGINT",
+            Self::Float(_) => "DOUBLE",
+            Self::Text(_) | Self::Null => "VARCHAR",
+        }
+    }
+}
+
 /// One row of a reply, each value cast to `VARCHAR`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Row(pub Vec<Option<String>>);

@@ -90,7 +90,8 @@ def test_a_kept_plan_agrees_with_a_fresh_one(seed, tmp_path):
 
 
 # `default_order` is read when a statement is planned, which makes planning visible.
-FIRST = "SELECT k FROM t ORDER BY k LIMIT 1"
+# A parameter that recurs, or whose type is left open, would make DuckDB plan anew each time.
+FIRST = "SELECT k * $1 FROM t WHERE (SELECT $1) = $1 AND $2 <> '$1' ORDER BY k LIMIT 1"
 
 
 def test_a_plan_is_reused_until_the_catalog_changes():

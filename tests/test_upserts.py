@@ -27,7 +27,8 @@ STATEMENTS = [
     "MERGE INTO {t} a USING {source} d ON a.k = d.k WHEN MATCHED AND d.n % 3 = 0 THEN DELETE "
     "WHEN MATCHED THEN UPDATE SET n = d.n, x = {x} "
     "WHEN NOT MATCHED THEN INSERT (k, n) VALUES (d.k, d.n) RETURNING merge_action, *",
-    "MERGE INTO {t} a USING {source} d USING (k) WHEN MATCHED AND a.n <> d.n THEN UPDATE SET n = d.n "
+    "MERGE INTO {t} a USING {source} d USING (k) "
+    "WHEN MATCHED AND a.n <> d.n THEN UPDATE SET n = d.n "
     "WHEN NOT MATCHED THEN INSERT BY NAME WHEN NOT MATCHED BY SOURCE AND a.k % 4 = 0 THEN DELETE",
     "MERGE INTO {t} a USING {source} d ON a.k = d.k WHEN MATCHED THEN UPDATE SET k = a.k + 100000",
     "MERGE INTO {t} a USING (SELECT k + 1 AS k FROM {t} WHERE k % 5 = 0) d ON a.k = d.k "
@@ -148,7 +149,9 @@ def test_the_source_is_read_once(twins):
     twins.execute("CREATE SEQUENCE ids")
     frame = pd.DataFrame({"n": [1, 2, 3]})  # noqa: F841 (DuckDB finds it by its name)
     for _ in range(2):
-        twins.execute("INSERT OR REPLACE INTO tracked (k, n) SELECT nextval('ids') % 4, n FROM frame")
+        twins.execute(
+            "INSERT OR REPLACE INTO tracked (k, n) SELECT nextval('ids') % 4, n FROM frame"
+        )
         assert_logged(twins)
     assert rows(twins, "SELECT currval('ids')") == ["(6,)"]
 
@@ -164,7 +167,9 @@ def test_rows_that_do_not_change_are_not_logged(twins):
 
 
 def test_a_column_named_rowid(con):
-    con.execute("CREATE TABLE t (rowid INT PRIMARY KEY, n INT); INSERT INTO t VALUES (5, 1), (6, 1)")
+    con.execute(
+        "CREATE TABLE t (rowid INT PRIMARY KEY, n INT); INSERT INTO t VALUES (5, 1), (6, 1)"
+    )
     track(con, "t", "rowid, n")
     con.execute("INSERT OR REPLACE INTO t VALUES (5, 2), (0, 3)")
     assert rows(con, "FROM t") == ["(0, 3)", "(5, 2)", "(6, 1)"]

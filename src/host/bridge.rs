@@ -58,9 +58,7 @@ unsafe extern "C" {
         sql: Text,
     );
     pub fn bridge_plan_release(client: Client, plan: *mut KeptPlan) -> bool;
-    pub fn bridge_uses_parameter(plan: *mut KeptPlan, name: Text) -> bool;
-    pub fn bridge_parameter_type(plan: *mut KeptPlan, name: Text) -> Type;
-    pub fn bridge_bind(statement: Statement, name: Text, value: duckdb_v2_value_handle);
+    pub fn bridge_bind(statement: Statement, number: idx_t, value: duckdb_v2_value_handle);
 
     pub fn bridge_install_hooks(client: Client, instance: *const c_void);
     pub fn bridge_weak_new(client: Client) -> *mut WeakInstance;

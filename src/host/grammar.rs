@@ -71,7 +71,7 @@ impl Parser {
             .collect())
     }
 
-    unsafe fn tokens<'a>(&self, sql: &'a str) -> Result<Vec<Token<'a>>> {
+    pub unsafe fn tokens<'a>(&self, sql: &'a str) -> Result<Vec<Token<'a>>> {
         use DUCKDB_V2_TOKEN_TYPE::*;
         let iterator = own!(duckdb_v2_tokenize_sql(self.0, &sql.into()))?;
         let mut tokens = Vec::new();

@@ -13,18 +13,23 @@ use super::connection::Task;
 use super::grammar::Parser;
 use crate::db::{Override, Param, Statement};
 use crate::quote::literal;
+use crate::syntax::spread_parameters;
 
 /// As in `bridge/plans.hpp`.
 const PLAN_NAME: &str = "openivm_kept_plan";
 const MOST_PLANS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
-type Key = (Arc<str>, Vec<Override>);
+type Key = (Arc<str>, Vec<&'static str>, Vec<Override>);
 
-struct Plan(*mut KeptPlan);
+struct Plan {
+    kept: *mut KeptPlan,
+    /// For each of its parameters, the position of the caller's that it stands for.
+    parameters: Vec<usize>,
+}
 
 impl Drop for Plan {
     fn drop(&mut self) {
-        unsafe { bridge_plan_drop(self.0) }
+        unsafe { bridge_plan_drop(self.kept) }
     }
 }
 
@@ -57,25 +62,22 @@ impl Plans {
         params: &[Param],
     ) -> Result<Step> {
         let (parser, sql) = (Parser::of(client.context)?, &*statement.sql);
-        let key = (statement.sql.clone(), statement.overrides.clone());
+        let types: Vec<_> = params.iter().map(Param::sql_type).collect();
+        let key = (statement.sql.clone(), types, statement.overrides.clone());
         let Some(plan) = self.kept.pop(&key) else {
+            let (sql, parameters) = spread_parameters(sql, &parser.tokens(sql)?, &key.1);
             let prepare = parser.statement(&format!("PREPARE {PLAN_NAME} AS SELECT 1"))?;
-            let body = parser.statement(sql)?;
-            let plan = Plan(bridge_plan_new());
-            bridge_plan_prepare(client.context, plan.0, prepare.0, body.release());
-            self.in_use = Some((key, plan));
+            let body = parser.statement(&sql)?;
+            let kept = bridge_plan_new();
+            bridge_plan_prepare(client.context, kept, prepare.0, body.release());
+            self.in_use = Some((key, Plan { kept, parameters }));
             return Ok(Step::Prepare(prepare));
         };
         let execute = parser.statement(&format!("EXECUTE {PLAN_NAME}"))?;
-        for (number, param) in (1..).zip(params) {
-            let name = u32::to_string(&number);
-            let kind = bridge_parameter_type(plan.0, (&name).into());
-            // A caller may pass more parameters than this statement uses.
-            if bridge_uses_parameter(plan.0, (&name).into()) {
-                bridge_bind(execute.0, (&name).into(), value(client, param, kind)?.0);
-            }
+        for (number, &position) in (1..).zip(&plan.parameters) {
+            bridge_bind(execute.0, number, value(client, &params[position])?.0);
         }
-        bridge_plan_execute(client.context, plan.0, execute.0, sql.into());
+        bridge_plan_execute(client.context, plan.kept, execute.0, sql.into());
         self.in_use = Some((key, plan));
         Ok(Step::Execute(execute))
     }
@@ -83,7 +85,7 @@ impl Plans {
     /// Call when any statement has ended.
     pub unsafe fn release(&mut self, client: &Client, succeeded: bool) {
         if let Some((key, plan)) = self.in_use.take()
-            && bridge_plan_release(client.context, plan.0)
+            && bridge_plan_release(client.context, plan.kept)
             && succeeded
         {
             self.kept.put(key, plan);
@@ -91,15 +93,9 @@ impl Plans {
     }
 }
 
-/// `param` as a value of the type that the plan expects, if it expects one. DuckDB would plan
-/// anew for any other.
-unsafe fn value(
-    client: &Client,
-    param: &Param,
-    kind: duckdb_v2_logical_type_handle,
-) -> Result<Value> {
+unsafe fn value(client: &Client, param: &Param) -> Result<Value> {
     let factory = client.factory();
-    let value = match param {
+    match param {
         Param::Int(number) => own!(duckdb_v2_value_create_bigint(factory, *number)),
         Param::Float(number) => own!(duckdb_v2_value_create_double(factory, *number)),
         Param::Text(text) => own!(duckdb_v2_value_create_varchar(factory, &text.into())),
@@ -110,18 +106,16 @@ unsafe fn value(
             ))?;
             own!(duckdb_v2_value_create_null(factory, text.0))
         }
-    }?;
-    match kind.is_null() {
-        true => Ok(value),
-        false => own!(duckdb_v2_value_cast(factory, value.0, kind)),
     }
 }
 
-/// Runs `sql` on a kept plan and gives each of its rows as one text.
+/// Runs `sql` on a kept plan, with 1 for `$1` and 'two' for `$2`, and gives each of its rows as one text.
 pub fn diagnosis(sql: &str) -> Task {
     let sql = Arc::from(sql);
     let job = async move |db: crate::db::Db| {
-        let rows = db.query_cached(&sql, &[]).await;
+        let rows = db
+            .query_cached(&sql, &[Param::Int(1), Param::Text("two".into())])
+            .await;
         let rows = rows.iter().map(|row| {
             let values: Vec<_> = row
                 .0

@@ -2,11 +2,13 @@
 
 mod command;
 mod ddl;
+mod parameters;
 pub mod pragmas;
 mod statements;
 mod tokens;
 pub mod writes;
 
 pub use command::*;
+pub use parameters::spread_parameters;
 pub use statements::{GRAMMAR, parse};
 pub use tokens::{SyntaxError, Token};

@@ -135,19 +135,8 @@ void bridge_plan_drop(KeptPlan *plan) noexcept {
 	delete plan;
 }
 
-bool bridge_uses_parameter(KeptPlan *plan, duckdb_v2_str name) noexcept {
-	return plan->prepared->unbound_statement->named_param_map.count(Identifier(Text(name)));
-}
-
-// The type that the plan has for the parameter `name`, if it has one.
-duckdb_v2_logical_type_handle bridge_parameter_type(KeptPlan *plan, duckdb_v2_str name) noexcept {
-	auto &slots = plan->prepared->value_map;
-	auto slot = slots.find(Identifier(Text(name)));
-	return slot == slots.end() ? nullptr : capiv2::ConvertBorrowed(slot->second->return_type);
-}
-
 // Gives an EXECUTE statement the value of a parameter.
-void bridge_bind(SQLStatement *statement, duckdb_v2_str name, Value *value) noexcept {
-	statement->Cast<ExecuteStatement>().bound_values.try_emplace(Identifier(Text(name)), *value, value->type());
+void bridge_bind(SQLStatement *statement, idx_t number, Value *value) noexcept {
+	statement->Cast<ExecuteStatement>().bound_values.try_emplace(Identifier(std::to_string(number)), *value, value->type());
 }
 }
