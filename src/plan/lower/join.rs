@@ -167,6 +167,9 @@ fn one_row_for_each_key(plan: &Plan, slots: &[Plan]) -> bool {
         Node::Match {
             left, right, on, ..
         } => right.matches_once(on, left.cols()) && one_row_for_each_key(left, slots),
+        Node::Join { inputs, on } => {
+            matches!(&inputs[..], [left, right] if right.matches_once(on, left.cols()) && one_row_for_each_key(left, slots))
+        }
         _ => false,
     }
 }

@@ -110,9 +110,10 @@ fn graft(plan: &Plan, domain: &Domain, outer: &Plan, one_each: bool) -> Option<P
     }
 }
 
-/// `plan` without the joins with the domain that equate each of its columns with another input's.
-fn without_domain(plan: &Plan, domain: &Domain) -> Plan {
-    let plan = plan.map_inputs(|input| without_domain(input, domain));
+/// `plan` without the joins with the domain that equate each of its columns with another input's,
+/// where the other inputs are `fine` without it.
+fn without_domain(plan: &Plan, domain: &Domain, fine: &impl Fn(&Plan) -> bool) -> Plan {
+    let plan = plan.map_inputs(|input| without_domain(input, domain, fine));
     let Node::Join { inputs, on } = plan.node() else {
         return plan;
     };
@@ -138,7 +139,7 @@ fn without_domain(plan: &Plan, domain: &Domain) -> Plan {
             .reduce(|all, input| all.join(&input, vec![])),
     ) {
         // What is left of an equality keeps out the NULLs that it kept out.
-        (Some(values), Some(rest)) => rest.extend(values).filter(on.clone()),
+        (Some(values), Some(rest)) if fine(&rest) => rest.extend(values).filter(on.clone()),
         _ => plan,
     }
 }
@@ -172,12 +173,14 @@ impl Pushdown {
         };
         let drops = matches!(kind, None | Some(MatchKind::Semi | MatchKind::Anti));
         let (below, above) = split(predicates, drops, over(left.cols()));
-        let (mut outer, mut subquery) = (self.push(left, below), self.push(right, vec![]));
+        let (mut outer, subquery) = (self.push(left, below), self.push(right, vec![]));
 
         // Where the outer query picks few keys, the domain spares the subquery all the others.
-        if !outer.is_filtered() {
-            subquery = without_domain(&subquery, domain);
-        }
+        // Joining it once is enough for that.
+        let picks_few = outer.is_filtered();
+        let subquery = without_domain(&subquery, domain, &|rest| {
+            !picks_few || self.reads(rest, domain.slot, &mut HashSet::new())
+        });
         let mut joined = join(kind, &outer, &subquery, on, domain);
         if self.reads(&joined, domain.slot, &mut HashSet::new()) {
             let mut keys = narrowest(&outer, &domain.items).clone();
