@@ -30,8 +30,8 @@ pub struct ExactSum {
     /// Lane `i` counts units of `2^(32 * (first_lane + i))`. Carries wait until the sum is read.
     lanes: Vec<i128>,
     first_lane: i32,
-    /// How many terms are NaN, infinity and minus infinity.
-    non_finite: [i64; 3],
+    /// How many terms are NaN, minus NaN, infinity and minus infinity.
+    non_finite: [i64; 4],
 }
 
 /// A finite `x` as `mantissa * 2^exponent`.
@@ -70,11 +70,7 @@ impl ExactSum {
             let (mantissa, exponent) = split(x);
             self.add_scaled(mantissa, exponent);
         } else {
-            let kind = if x.is_nan() {
-                0
-            } else {
-                1 + usize::from(x < 0.0)
-            };
+            let kind = 2 * usize::from(x.is_infinite()) + usize::from(x.is_sign_negative());
             self.non_finite[kind] = self.non_finite[kind].wrapping_add(1);
         }
     }
@@ -102,12 +98,16 @@ impl ExactSum {
 
     /// The sum, rounded once.
     pub fn value(&self) -> f64 {
-        match self.non_finite.map(|count| count != 0) {
-            [true, _, _] | [_, true, true] => f64::NAN,
-            [_, true, _] => f64::INFINITY,
-            [_, _, true] => f64::NEG_INFINITY,
-            _ => round(&self.mantissa(), self.exponent()),
-        }
+        // Added for real, so that a NaN gets the sign that it gets in DuckDB's own sum on this machine.
+        let terms = std::hint::black_box([f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY]);
+        let present = terms
+            .into_iter()
+            .zip(self.non_finite)
+            .filter(|(_, count)| *count != 0);
+        present
+            .map(|(term, _)| term)
+            .reduce(|sum, term| sum + term)
+            .unwrap_or_else(|| round(&self.mantissa(), self.exponent()))
     }
 
     /// The stored form: a flag byte, the first lane, the non-finite counts if there are any, and
@@ -121,7 +121,7 @@ impl ExactSum {
             self.first_lane + empty_lanes
         };
         let (sign, magnitude) = (mantissa >> (empty_lanes * LANE_BITS)).to_bytes_le();
-        let counted = self.non_finite != [0; 3];
+        let counted = self.non_finite != [0; 4];
         let mut bytes = vec![
             u8::from(sign == Sign::Minus) | (u8::from(counted) << 1),
             first_lane as u8,
@@ -206,7 +206,7 @@ impl ExactSum {
 
 /// `Σxy - Σx·Σy / count`, the numerator of a variance or covariance, with no cancellation error.
 pub fn comoment(x: &ExactSum, y: &ExactSum, xy: &ExactSum, count: i64) -> f64 {
-    if count <= 0 || xy.non_finite != [0; 3] {
+    if count <= 0 || xy.non_finite != [0; 4] {
         return f64::NAN;
     }
     let cross_exponent = x.exponent() + y.exponent();
