@@ -38,7 +38,7 @@ OPERATORS = {
         FROM events GROUP BY ALL""",
     "correlated": """SELECT user_id, (SELECT count(*) FROM events e WHERE e.user_id = u.user_id)
         AS n FROM users u""",
-    "lateral": """SELECT user_id, id FROM users u, LATERAL (SELECT id FROM events e
+    "lateral_join": """SELECT user_id, id FROM users u, LATERAL (SELECT id FROM events e
         WHERE e.user_id = u.user_id ORDER BY amount DESC, id LIMIT 2)""",
     "asof_join": """SELECT id, amount * rate AS converted FROM events e
         ASOF JOIN rates r ON e.kind = r.kind AND e.ts >= r.since""",

@@ -109,9 +109,14 @@ fn close(a: &str, b: &str, tolerance: Option<f64>) -> bool {
         let found = NUMBER.find_iter(text);
         found.map(|number| number.as_str().parse::<f64>().expect("a number"))
     };
+    // The sign of a computed NaN depends on the processor.
+    let unsigned = |text: &str| text.replace("-nan", "nan");
     a == b
         || tolerance.is_some_and(|tolerance| {
-            NUMBER.split(a).eq(NUMBER.split(b))
+            NUMBER
+                .split(a)
+                .map(unsigned)
+                .eq(NUMBER.split(b).map(unsigned))
                 && numbers(a).zip(numbers(b)).all(|(x, y)| {
                     x.signum() == y.signum() && (x - y).abs() <= tolerance * x.abs().max(y.abs())
                 })
