@@ -1,0 +1,3 @@
+{{ config(materialized='materialized_view') }}
+
+select customer, total from {{ ref('customer_totals') }} where total >= 75
