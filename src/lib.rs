@@ -7,6 +7,7 @@
 pub mod capture;
 pub mod catalog;
 pub mod commands;
+pub mod cost_model;
 pub mod db;
 pub mod exact_sum;
 mod host;

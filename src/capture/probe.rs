@@ -53,6 +53,7 @@ impl LogState {
 pub struct Probe {
     catalog: String,
     logs: HashMap<String, LogState>,
+    generations: HashMap<ViewId, i64>,
 }
 
 impl Probe {
@@ -89,7 +90,7 @@ impl Probe {
 
     async fn read(db: &Db, store: &Store, logs: &[&Log], with_unlogged: bool) -> Self {
         let mut states: Vec<_> = logs.iter().map(|_| LogState::default()).collect();
-        let mut scans = Vec::new();
+        let (mut scans, mut generations) = (Vec::new(), HashMap::new());
         for (i, log) in logs.iter().enumerate() {
             let table = log.rows_table(&store.catalog);
             scans.push(format!(
@@ -105,11 +106,15 @@ impl Probe {
             let sql = format!(
                 "SELECT log, {BATCH}, {WEIGHT}, count(*), count({IMAGE}) FROM ({}) GROUP BY ALL \
                  UNION ALL SELECT list_position([{names}], log) - 1, batch, view_id, NULL, NULL FROM {} \
-                 WHERE list_contains([{names}], log)",
+                 WHERE list_contains([{names}, ''], log)",
                 scans.join(" UNION ALL "),
                 cursors::name(&store.catalog)
             );
             for row in db.query_cached(&sql.into(), &[]).await {
+                if row.opt_text(0).is_none() {
+                    generations.insert(ViewId(row.int(2)), row.int(1));
+                    continue;
+                }
                 let state = &mut states[row.int(0) as usize];
                 if row.opt_text(3).is_none() {
                     state.cursors.insert(ViewId(row.int(2)), row.int(1));
@@ -126,12 +131,18 @@ impl Probe {
         }
         Self {
             catalog: store.catalog.clone(),
+            generations,
             logs: logs
                 .iter()
                 .map(|log| log.name.clone())
                 .zip(states)
                 .collect(),
         }
+    }
+
+    /// See [`cursors::generation`]. `None` if there was no log to read.
+    pub fn generation(&self, view: ViewId) -> Option<i64> {
+        self.generations.get(&view).copied()
     }
 
     /// What `view` has not consumed of each of its `sources`.

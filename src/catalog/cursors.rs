@@ -48,6 +48,14 @@ pub fn advance(catalog: &str, view: ViewId, logs: &[&str], batch: &str) -> Strin
     )
 }
 
+/// An expression for the view's own cursor, which each of its refreshes raises by one.
+pub fn generation(catalog: &str, view: ViewId) -> String {
+    format!(
+        "(SELECT batch FROM {} WHERE view_id = {view} AND log = '')",
+        name(catalog)
+    )
+}
+
 /// Deletes the cursor of `view` in `log`, and with the `last` one the log's own row.
 pub fn close(db: &Db, catalog: &str, view: ViewId, log: &str, last: bool) {
     let (cursors, log) = (name(catalog), literal(log));

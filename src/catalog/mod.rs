@@ -6,6 +6,7 @@
 pub mod cursors;
 mod environment;
 mod graph;
+pub mod history;
 mod objects;
 mod view;
 
@@ -225,6 +226,7 @@ impl Store {
             ident(&self.catalog)
         ));
         cursors::create(db, &self.catalog);
+        history::create(db, &self.catalog);
     }
 
     /// Writes a view's record. The caller has already queued the DDL that goes with it.
@@ -243,6 +245,7 @@ impl Store {
     pub async fn remove(&self, db: &Db, view: &View) {
         let views = self.table(VIEWS_TABLE);
         cursors::forget(db, &self.catalog, view.id);
+        history::forget(db, &self.catalog, view.id);
         let sql = if self.records().count() > 1 {
             format!("DELETE FROM {views} WHERE id = {}", view.id)
         } else {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Result;
+use super::cost::Ledger;
 use super::parsed::Parsed;
 use super::references::References;
 use super::session::Session;
@@ -18,6 +19,8 @@ use crate::db::{Db, Version};
 use crate::plan::{self, BINDING_SETTINGS, Unsupported};
 use crate::quote::{TableName, ident, list, literal};
 use crate::rewrite::{Facts, Input, Program, Strategy};
+use crate::settings::{RefreshMode, Settings};
+use crate::syntax::Method;
 
 /// Past this many variants of one view's statements, the kept ones are dropped.
 const KEPT_SCRIPTS: usize = 64;
@@ -172,6 +175,7 @@ struct Analysis {
     references: References,
     query: Result<plan::Query, Unsupported>,
     scripts: Mutex<HashMap<ScriptKey, Arc<[Arc<str>]>>>,
+    ledger: Mutex<Option<Ledger>>,
 }
 
 #[derive(Default)]
@@ -213,6 +217,24 @@ impl Compiled {
             None if !store.graph.above(self.view.id).is_empty() => Strategy::CurrentDiffRecompute,
             None => Strategy::Full,
         }
+    }
+
+    /// The name of a refresh that reruns the query.
+    pub fn rerun_as(&self, settings: &Settings, store: &Store, method: Option<Method>) -> Strategy {
+        let is_usual = self.program.is_none()
+            && self.stale.is_none()
+            && method.is_none()
+            && settings.refresh_mode != RefreshMode::Full;
+        if is_usual {
+            self.strategy(store)
+        } else {
+            Strategy::Full
+        }
+    }
+
+    /// What the cost model remembers of the view.
+    pub fn ledger(&self) -> &Mutex<Option<Ledger>> {
+        &self.analysis.ledger
     }
 
     /// The compiled view, if that takes no statement.
@@ -353,6 +375,7 @@ impl Analysis {
             references,
             query,
             scripts: Mutex::default(),
+            ledger: Mutex::default(),
         }
     }
 }

@@ -186,10 +186,7 @@ pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
             ),
         );
     }
-    let decision = compiled.stale.clone().map_or_else(
-        || refresh::decide(&session.settings, &compiled, &pending, None),
-        Decision::Rerun,
-    );
+    let (decision, _) = super::cost::foresee(session, &store, &compiled, &pending).await;
     match (decision, &compiled.program) {
         (Decision::Rerun(reason), _) => {
             add("reason", &reason);

@@ -1,9 +1,11 @@
 //! Builds a view's tables from its sources.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Result;
 use super::compile::Compiled;
+use super::cost;
 use super::session::{Session, writable};
 use crate::capture::{self, Capture, Log};
 use crate::catalog::{Store, View};
@@ -66,10 +68,13 @@ pub async fn install(
     for table in old.iter().flat_map(|old| &old.tables) {
         db.queue(format!("DROP TABLE IF EXISTS {}", store.table(table)));
     }
+    let started = Instant::now();
     fill(db, store, compiled, |table, rows| {
         db.queue(format!("CREATE TABLE {table} AS {rows}"))
     })
     .await?;
+    db.execute("SELECT 1").await;
+    cost::loaded(session, store, compiled, started.elapsed()).await;
     publish(db, store, view, &stored_rows(compiled));
     if let Some(comment) = objects
         .get(&view.name_in(&store.catalog))

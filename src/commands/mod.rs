@@ -1,6 +1,7 @@
 //! Create, refresh, drop, inspect and schedule.
 
 mod compile;
+mod cost;
 mod create;
 mod drop;
 mod inspect;
@@ -68,6 +69,8 @@ pub async fn run(db: Db, command: Command) -> Result<Option<String>> {
         }
         Command::Refresh { name, method } => refresh::one(session, &name, method).await?,
         Command::RefreshAll => refresh::all(session).await?,
+        Command::Cost(name) => cost::show_cost(session, &name).await?,
+        Command::History(name) => cost::show_history(session, &name).await?,
         Command::List => inspect::list(session).await?,
         Command::Explain(name) => inspect::explain(session, &name).await?,
         Command::Verify(name) => inspect::verify(session, &name).await?,

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::compile::Compiled;
+use super::cost::{self, Trial};
 use super::install::{install, logs_above, reload};
 use super::output::{self, text};
 use super::session::{Session, writable};
 use super::{Error, Result};
 use crate::capture::{Bookkeeping, Capture, Pending, Probe};
 use crate::catalog::{Store, View, ViewId};
+use crate::cost_model::Forecast;
 use crate::db::Param;
 use crate::quote::{TableName, literal};
 use crate::rewrite::{Input, Strategy};
@@ -38,6 +40,19 @@ pub enum Decision {
     Apply,
     /// It reruns the query, for this reason.
     Rerun(String),
+}
+
+impl Decision {
+    /// This decision, unless the cost model has a say and prefers to rerun the query.
+    pub fn weighed(self, settings: &Settings, method: Option<Method>, forecast: &Forecast) -> Self {
+        let is_free = method.is_none()
+            && settings.refresh_mode == RefreshMode::Auto
+            && settings.adaptive_refresh;
+        match self {
+            Self::Apply if is_free => cost::reason(forecast).map_or(self, Self::Rerun),
+            _ => self,
+        }
+    }
 }
 
 pub async fn one(session: &mut Session, name: &Name, method: Option<Method>) -> Result<String> {
@@ -166,21 +181,23 @@ async fn refresh(
         return Ok(outcome(None, None, 0));
     }
     writable(store)?;
+    let mut trial = Trial::start(
+        session,
+        store,
+        &compiled,
+        &pending,
+        probe.generation(view.id),
+    )
+    .await;
+    let decision = decision.weighed(&session.settings, method, &trial.forecast);
     let (used, reason) = match (decision, &compiled.program) {
         (Decision::Rerun(reason), _) if method == Some(Method::Incremental) => {
             return Err(refuse(&reason));
         }
-        (Decision::Rerun(reason), program) => {
+        (Decision::Rerun(reason), _) => {
             reload(db, store, &compiled).await?;
-            let is_usual = program.is_none()
-                && method.is_none()
-                && session.settings.refresh_mode != RefreshMode::Full;
             (
-                if is_usual {
-                    compiled.strategy(store)
-                } else {
-                    Strategy::Full
-                },
+                compiled.rerun_as(&session.settings, store, method),
                 Some(reason),
             )
         }
@@ -194,10 +211,9 @@ async fn refresh(
             let inputs = inputs(&session.settings, store, &view, &pending, |i| {
                 format!("${}::BIGINT", i + 1)
             });
-            for statement in compiled
-                .script(program, inputs, &pending, tracked(store, &view))
-                .iter()
-            {
+            let script = compiled.script(program, inputs, &pending, tracked(store, &view));
+            trial.runs(store, &script);
+            for statement in script.iter() {
                 db.query_cached(statement, &positions).await;
             }
             (program.strategy(), None)
@@ -205,7 +221,9 @@ async fn refresh(
     };
     let mut books = Bookkeeping::default();
     probe.consume(&mut books, view.id, &view.sources, false);
-    books.run(db).await;
+    trial
+        .finish(db, store, &compiled, used, &pending, books)
+        .await;
     Ok(outcome(
         Some(used),
         reason,

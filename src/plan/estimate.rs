@@ -107,12 +107,15 @@ impl Plan {
         (rows / values).max(1.0)
     }
 
+    /// The share of its rows that the filters are taken to pass.
+    pub(crate) fn selectivity(&self) -> f64 {
+        self.passing()
+            .unwrap_or(if self.is_filtered() { PASSING } else { 1.0 })
+    }
+
     /// As [`Self::fanout`], after the filters.
     pub(crate) fn filtered_fanout(&self, keys: &[KeyPair]) -> f64 {
-        self.fanout(keys)
-            * self
-                .passing()
-                .unwrap_or(if self.is_filtered() { PASSING } else { 1.0 })
+        self.fanout(keys) * self.selectivity()
     }
 
     /// The key that by itself leaves the fewest rows to read.

@@ -7,7 +7,7 @@ use super::delta::spelling;
 use crate::plan::{Call, Col, Expr, Items, Plan, SortKey, Type};
 
 /// The accumulators of one aggregate operator.
-pub(super) struct Accumulators {
+pub(crate) struct Accumulators {
     /// The weight of a part.
     pub weight: Col,
     /// The place of a part in the state table. NULL for changed rows.

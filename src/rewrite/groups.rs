@@ -9,7 +9,7 @@ use super::stage::{Stage, Update};
 use crate::plan::{Call, Col, Expr, KeyPair, Plan, Type, defined};
 
 /// An aggregate whose groups are stored.
-pub(super) struct Groups {
+pub(crate) struct Groups {
     pub keys: Vec<Col>,
     /// The query's aggregates, each under the stored column that holds its result.
     pub calls: Vec<(Col, Call)>,

@@ -24,6 +24,8 @@ mod window;
 
 pub use crate::plan::Facts;
 
+pub(crate) use join::references;
+pub(crate) use stage::{Rule, Stage};
 pub use view_delta::view_delta;
 
 use crate::plan::print::{Printer, column_name};
@@ -162,6 +164,10 @@ impl Program {
     /// The rule in use that recomputes most.
     pub fn strategy(&self) -> Strategy {
         self.staged.strategy
+    }
+
+    pub(crate) fn stages(&self) -> &[Stage] {
+        &self.staged.stages
     }
 
     /// A digest of what the state tables hold and how the view reads them. It does not depend on

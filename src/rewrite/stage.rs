@@ -10,14 +10,14 @@ use crate::plan::print::column_name;
 use crate::plan::{Col, Facts, Items, MatchKind, Node, Origin, Plan, Type};
 use std::sync::Arc;
 
-pub(super) enum Rule {
+pub(crate) enum Rule {
     /// The input's rows as they are.
     Bag,
     Groups(Box<Groups>),
     Partitions(Partitions),
 }
 
-pub(super) struct Stage {
+pub(crate) struct Stage {
     /// Which state table holds it.
     pub number: usize,
     pub input: Plan,

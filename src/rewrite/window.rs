@@ -8,7 +8,7 @@ use super::stage::{Stage, Update};
 use crate::plan::{Call, Col, MatchKind, Node, Plan};
 
 /// A window whose output is stored.
-pub(super) struct Partitions {
+pub(crate) struct Partitions {
     pub keys: Vec<Col>,
     pub calls: Vec<(Col, Call)>,
     /// The highest rank that is stored, if not all rows are.

@@ -1,0 +1,328 @@
+//! The cost model's part in a refresh, `PRAGMA refresh_cost` and `PRAGMA refresh_history`.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Result;
+use super::compile::Compiled;
+use super::inspect::peek;
+use super::output;
+use super::refresh::{Decision, decide, tracked};
+use super::session::Session;
+use crate::capture::{Bookkeeping, Pending};
+use crate::catalog::history::{self, Entry, History};
+use crate::catalog::{Store, cursors};
+use crate::cost_model::{Estimate, Forecast, Shape, Side, Sizes, Source};
+use crate::db::Db;
+use crate::quote::{TableName, list, literal};
+use crate::rewrite::Strategy;
+use crate::settings::Settings;
+use crate::syntax::Name;
+
+/// The tables are counted again once this many rows, and half of those counted, have changed.
+const DRIFT: f64 = 10_000.0;
+
+/// What the model knows of a view. It is read once and then kept up in memory, so that deciding
+/// takes no statement.
+#[derive(Clone)]
+pub struct Ledger {
+    fingerprint: String,
+    /// The view's own cursor. Another one shows that a refresh was rolled back.
+    generation: i64,
+    history: History,
+    /// `None` if the query has to be rerun.
+    shape: Option<Arc<Shape>>,
+    /// The rows of each source at the last refresh.
+    source_rows: Vec<f64>,
+    /// The rows of the state tables when they were counted, and what that says of the shape.
+    state_rows: f64,
+    corrections: Vec<f64>,
+    /// The rows that may still change before the next count.
+    allowance: f64,
+    /// A version of the catalog, and the addresses of the scripts that were planned under it.
+    planned: (u64, HashSet<usize>),
+}
+
+fn growth(pending: Option<&Pending>) -> f64 {
+    pending.map_or(0.0, |pending| {
+        pending.inserts as f64 - pending.deletes as f64
+    })
+}
+
+impl Ledger {
+    async fn read(db: &Db, store: &Store, compiled: &Compiled) -> Self {
+        Self {
+            fingerprint: compiled.view.fingerprint.clone(),
+            generation: 0,
+            history: History::read(db, &store.catalog, compiled.view.id).await,
+            shape: compiled.program.as_deref().map(Shape::of).map(Arc::new),
+            source_rows: compiled
+                .view
+                .facts
+                .iter()
+                .map(|facts| facts.rows as f64)
+                .collect(),
+            state_rows: 0.0,
+            corrections: Vec::new(),
+            allowance: -1.0,
+            planned: Default::default(),
+        }
+    }
+
+    /// Counts the state tables, and the sources that are tables.
+    async fn count(&mut self, db: &Db, store: &Store, compiled: &Compiled, pending: &[Pending]) {
+        let view = &compiled.view;
+        let count =
+            |table: TableName| format!("(SELECT count(*) FROM {})", table.within(&store.catalog));
+        let sources = view
+            .sources
+            .iter()
+            .map(|source| source.table().cloned().map_or("NULL".into(), count));
+        let states = view.tables.iter().map(|table| count(store.table(table)));
+        let counts = list(
+            sources
+                .chain(states)
+                .chain([cursors::generation(&store.catalog, view.id)]),
+        );
+        let row = db.query(&format!("SELECT {counts}")).await.remove(0);
+
+        for (i, rows) in self.source_rows.iter_mut().enumerate() {
+            if row.opt_text(i).is_some() {
+                *rows = (row.float(i) - growth(pending.get(i))).max(0.0);
+            }
+        }
+        let last = row.0.len() - 1;
+        let states: Vec<_> = (view.sources.len()..last).map(|i| row.float(i)).collect();
+        if let Some(shape) = &self.shape {
+            self.corrections = shape.corrections(&self.source_rows, &states);
+        }
+        (self.state_rows, self.generation) = (states.iter().sum(), row.int(last));
+        self.allowance = DRIFT.max(self.source_rows.iter().sum::<f64>() / 2.0);
+    }
+
+    fn forecast(
+        &self,
+        settings: &Settings,
+        store: &Store,
+        compiled: &Compiled,
+        pending: &[Pending],
+    ) -> Forecast {
+        let source = |(i, rows): (usize, &f64)| Source {
+            rows: (rows + growth(pending.get(i))).max(0.0),
+            inserts: pending.get(i).map_or(0.0, |pending| pending.inserts as f64),
+            deletes: pending.get(i).map_or(0.0, |pending| pending.deletes as f64),
+        };
+        let logged = tracked(store, &compiled.view);
+        let is_tracked = |name: &String| logged.iter().any(|table| table.name == *name);
+        let sizes = Sizes {
+            sources: self.source_rows.iter().enumerate().map(source).collect(),
+            corrections: self.corrections.clone(),
+            tracked: compiled.view.tables.iter().map(is_tracked).collect(),
+            skip_empty_deltas: settings.skip_empty_deltas,
+        };
+        let estimate = match &self.shape {
+            Some(shape) => shape.estimate(&sizes),
+            None => Estimate::of_rerun(self.state_rows),
+        };
+        let forecast = Forecast::new(estimate, &self.history.samples(), settings.cost_decay);
+        let is_distrusted = pending.iter().any(|pending| pending.distrust.is_some());
+        match self.shape.is_none() || compiled.stale.is_some() || is_distrusted {
+            true => forecast.with_no_choice(),
+            false => forecast,
+        }
+    }
+}
+
+/// One refresh, from its forecast to its sample.
+pub struct Trial {
+    pub forecast: Forecast,
+    ledger: Ledger,
+    planned: bool,
+    deciding: Duration,
+    started: Instant,
+}
+
+impl Trial {
+    /// Predicts the refresh that consumes `pending`, and starts its clock. `generation` is the view's
+    /// own cursor, if that was read.
+    pub async fn start(
+        session: &Session,
+        store: &Store,
+        compiled: &Compiled,
+        pending: &[Pending],
+        generation: Option<i64>,
+    ) -> Self {
+        let (db, began) = (&session.db, Instant::now());
+        let kept = compiled.ledger().lock().clone().filter(|ledger| {
+            ledger.fingerprint == compiled.view.fingerprint
+                && generation.is_none_or(|generation| generation == ledger.generation)
+        });
+        let mut ledger = match kept {
+            Some(ledger) => ledger,
+            None => Ledger::read(db, store, compiled).await,
+        };
+        // The tables of a view that must be rebuilt may be gone.
+        if ledger.allowance < 0.0 && compiled.stale.is_none() {
+            ledger.count(db, store, compiled, pending).await;
+        }
+        Self {
+            forecast: ledger.forecast(&session.settings, store, compiled, pending),
+            ledger,
+            planned: false,
+            deciding: began.elapsed(),
+            started: Instant::now(),
+        }
+    }
+
+    /// Notes that `script` is about to run. The first time, it must also be planned.
+    pub fn runs(&mut self, store: &Store, script: &Arc<[Arc<str>]>) {
+        let (version, scripts) = &mut self.ledger.planned;
+        if std::mem::replace(version, store.version.schema) != store.version.schema {
+            scripts.clear();
+        }
+        self.planned = scripts.insert(script.as_ptr() as usize);
+    }
+
+    /// Stops the clock, and runs `books` with the sample among them.
+    pub async fn finish(
+        self,
+        db: &Db,
+        store: &Store,
+        compiled: &Compiled,
+        method: Strategy,
+        pending: &[Pending],
+        mut books: Bookkeeping,
+    ) {
+        let entry = Entry {
+            method,
+            forecast: self.forecast,
+            planned: self.planned,
+            duration: self.started.elapsed(),
+            deciding: self.deciding,
+            delta_rows: pending.iter().map(Pending::rows).sum(),
+        };
+        let mut ledger = self.ledger;
+        let write = ledger
+            .history
+            .add(&store.catalog, &entry, |value| books.param(value));
+        books.write(write);
+        books.run(db).await;
+
+        ledger.generation += 1;
+        ledger.allowance -= entry.delta_rows as f64;
+        for (rows, pending) in ledger.source_rows.iter_mut().zip(pending) {
+            *rows += growth(Some(pending));
+            if pending.distrust.is_some() {
+                ledger.allowance = -1.0;
+            }
+        }
+        *compiled.ledger().lock() = Some(ledger);
+    }
+}
+
+/// Records the load that has just filled the view's tables as a sample of recomputing.
+pub async fn loaded(session: &Session, store: &Store, compiled: &Compiled, duration: Duration) {
+    let (db, view) = (&session.db, &compiled.view);
+    if !store
+        .get(view.id)
+        .is_some_and(|old| old.query == view.query && old.fingerprint == view.fingerprint)
+    {
+        history::reset(db, &store.catalog, view.id);
+    }
+    let mut ledger = Ledger::read(db, store, compiled).await;
+    ledger.count(db, store, compiled, &[]).await;
+    let entry = Entry {
+        method: Strategy::Full,
+        forecast: ledger
+            .forecast(&session.settings, store, compiled, &[])
+            .with_no_choice(),
+        planned: false,
+        duration,
+        deciding: Duration::ZERO,
+        delta_rows: 0,
+    };
+    let mut books = Bookkeeping::default();
+    let write = ledger
+        .history
+        .add(&store.catalog, &entry, |value| books.param(value));
+    books.write(write);
+    books.run(db).await;
+    *compiled.ledger().lock() = Some(ledger);
+}
+
+/// Why the query is rerun, if the forecast says so.
+pub fn reason(forecast: &Forecast) -> Option<String> {
+    let Forecast {
+        incremental_ms,
+        recompute_ms,
+        ..
+    } = forecast;
+    let verdict = match recompute_ms < incremental_ms {
+        true => "predicts",
+        false => "measures a close call: it predicts",
+    };
+    (forecast.choice == Side::Recompute).then(|| {
+        format!("the cost model {verdict} {recompute_ms:.1} ms for recomputing and {incremental_ms:.1} ms for applying the changes")
+    })
+}
+
+/// What the next refresh would do, and the forecast behind it. Writes nothing.
+pub async fn foresee(
+    session: &Session,
+    store: &Store,
+    compiled: &Compiled,
+    pending: &[Pending],
+) -> (Decision, Forecast) {
+    let generation = format!(
+        "SELECT {}",
+        cursors::generation(&store.catalog, compiled.view.id)
+    );
+    let generation = session.db.query_cached(&generation.into(), &[]).await[0].int(0);
+    let forecast = Trial::start(session, store, compiled, pending, Some(generation))
+        .await
+        .forecast;
+    let decision = match &compiled.stale {
+        Some(stale) => Decision::Rerun(stale.clone()),
+        None => decide(&session.settings, compiled, pending, None).weighed(
+            &session.settings,
+            None,
+            &forecast,
+        ),
+    };
+    (decision, forecast)
+}
+
+pub async fn show_cost(session: &mut Session, name: &Name) -> Result<String> {
+    let (store, view) = session.view(name).await?;
+    let compiled = Compiled::get(session, &store, &view).await?;
+    let pending = peek(&session.db, &store, &compiled).await;
+    let (decision, forecast) = foresee(session, &store, &compiled, &pending).await;
+    let strategy = match decision {
+        Decision::Rerun(_) => compiled.rerun_as(&session.settings, &store, None),
+        _ => compiled.strategy(&store),
+    };
+    let number = |value: f64| format!("{value:.3}");
+    let row = [
+        literal(&strategy.to_string()),
+        number(forecast.estimate.incremental.units()),
+        number(forecast.estimate.recompute.units()),
+        number(forecast.incremental_ms),
+        number(forecast.recompute_ms),
+        forecast.calibrated.to_string(),
+    ];
+    let columns = [
+        ("decision", "VARCHAR"),
+        ("incremental_cost", "DOUBLE"),
+        ("recompute_cost", "DOUBLE"),
+        ("incremental_predicted_ms", "DOUBLE"),
+        ("recompute_predicted_ms", "DOUBLE"),
+        ("calibrated", "BOOLEAN"),
+    ];
+    Ok(output::select(columns, &[row]))
+}
+
+pub async fn show_history(session: &mut Session, name: &Name) -> Result<String> {
+    let (store, view) = session.view(name).await?;
+    Ok(history::show(&store.catalog, view.id, &literal(&view.name)))
+}

@@ -1,0 +1,153 @@
+//! From static costs and earlier refreshes to milliseconds, and to a choice.
+
+use super::estimate::Estimate;
+use super::regression::{Features, Point, fit};
+use super::work::Cost;
+
+/// Milliseconds for one unit of compute, one of writing, one step, and planning one step.
+const INCREMENTAL_PRIOR: Features = Features::new(6e-6, 8e-5, 0.15, 0.5);
+const RECOMPUTE_PRIOR: Features = Features::new(4e-6, 6e-5, 0.5, 0.0);
+
+/// A side with this many samples is calibrated.
+const ENOUGH_SAMPLES: usize = 3;
+
+/// Times that differ by less than this are a tie, which goes to the incremental side.
+const NOISE_MS: f64 = 1.0;
+
+/// Below this many units, either side is all fixed cost, and only noise would tell them apart.
+const TINY_UNITS: f64 = 10_000.0;
+
+/// Of the time spent on one side, this share may be staked on measuring the other again.
+const STAKE: f64 = 1.0 / 32.0;
+
+/// A quicker incremental refresh is not worth a recompute that is made only to be measured.
+const WORTH_A_TRIAL_MS: f64 = 10.0;
+
+/// A way to refresh.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Applying the pending changes, by whichever strategy the view has.
+    Incremental,
+    /// Rerunning the query.
+    Recompute,
+}
+
+/// One measured refresh.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Sample {
+    /// It grows by one with each refresh of the view.
+    pub number: i64,
+    /// What ran.
+    pub side: Side,
+    /// Of that side.
+    pub cost: Cost,
+    /// Whether a plan that later refreshes reuse had to be made first.
+    pub planned: bool,
+    /// How long it took.
+    pub ms: f64,
+}
+
+/// The predicted time of both sides.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Forecast {
+    /// What it rests on.
+    pub estimate: Estimate,
+    /// Of applying the pending changes, once that is planned.
+    pub incremental_ms: f64,
+    /// Of rerunning the query.
+    pub recompute_ms: f64,
+    /// Whether a side has enough samples for the learned model.
+    pub calibrated: bool,
+    /// The side to take.
+    pub choice: Side,
+}
+
+fn features(cost: &Cost, planned: bool, prices: &Features) -> Features {
+    let planning = if planned { cost.steps } else { 0.0 };
+    Features::new(cost.compute, cost.write, cost.steps, planning).component_mul(prices)
+}
+
+/// `prior`, as `samples` correct it.
+fn learn(prior: Features, samples: &[&Sample], decay: f64) -> Features {
+    let newest = samples
+        .iter()
+        .map(|sample| sample.number)
+        .max()
+        .unwrap_or(0);
+    let point = |sample: &&Sample| Point {
+        features: features(&sample.cost, sample.planned, &prior),
+        value: sample.ms,
+        weight: decay.powf((newest - sample.number) as f64),
+    };
+    prior.component_mul(&fit(&samples.iter().map(point).collect::<Vec<_>>()))
+}
+
+/// What may be lost on trying the side of `others`, given the `samples` of this side since then.
+fn stake(samples: &[&Sample], others: &[&Sample]) -> f64 {
+    let last = others.iter().map(|sample| sample.number).max();
+    let since = samples.iter().filter(|sample| Some(sample.number) > last);
+    STAKE * since.map(|sample| sample.ms).sum::<f64>()
+}
+
+impl Forecast {
+    /// Predicts both sides. With each later refresh, a sample's weight is multiplied by `decay`.
+    pub fn new(estimate: Estimate, samples: &[Sample], decay: f64) -> Self {
+        let (increments, recomputes): (Vec<_>, Vec<_>) = samples
+            .iter()
+            .partition(|sample| sample.side == Side::Incremental);
+        // Recomputing may never be chosen, so even one sample counts: the view's first load.
+        let prices = learn(RECOMPUTE_PRIOR, &recomputes, decay);
+        let recompute = features(&estimate.recompute, false, &prices);
+
+        // What makes rows dear to recompute, the machine or the query, makes them dear to maintain.
+        let expected = features(&estimate.recompute, false, &RECOMPUTE_PRIOR);
+        let pace = (recompute.xy().sum() + NOISE_MS) / (expected.xy().sum() + NOISE_MS);
+        let prior = INCREMENTAL_PRIOR.component_mul(&Features::new(pace, pace, 1.0, 1.0));
+        let predict = |prices| features(&estimate.incremental, false, &prices).sum();
+        let incremental_ms = predict(match increments.len() {
+            ..ENOUGH_SAMPLES => prior,
+            _ => learn(prior, &increments, decay),
+        });
+        let recompute_ms = recompute.sum();
+
+        // A side that is not chosen is not measured, so a wrong prediction would else stand forever.
+        let retry = stake(&recomputes, &increments);
+        let doubted = if retry > recompute_ms / 2.0 {
+            predict(prior)
+        } else {
+            incremental_ms
+        };
+        let trial = match recomputes.len() < ENOUGH_SAMPLES && incremental_ms > WORTH_A_TRIAL_MS {
+            true => stake(&increments, &recomputes).min(incremental_ms / 2.0),
+            false => 0.0,
+        };
+        let is_tiny = estimate.incremental.units().max(estimate.recompute.units()) < TINY_UNITS;
+        let saving = incremental_ms.min(doubted) - retry.min(recompute_ms) - (recompute_ms - trial);
+        Self {
+            estimate,
+            incremental_ms,
+            recompute_ms,
+            calibrated: increments.len().max(recomputes.len()) >= ENOUGH_SAMPLES,
+            choice: if saving > NOISE_MS && !is_tiny {
+                Side::Recompute
+            } else {
+                Side::Incremental
+            },
+        }
+    }
+
+    /// For a refresh that reruns the query in any case: both sides are priced as that.
+    pub fn with_no_choice(mut self) -> Self {
+        (self.estimate.incremental, self.incremental_ms) = self.of(Side::Recompute);
+        self.choice = Side::Recompute;
+        self
+    }
+
+    /// The cost and the predicted time of a side.
+    pub fn of(&self, side: Side) -> (Cost, f64) {
+        match side {
+            Side::Incremental => (self.estimate.incremental, self.incremental_ms),
+            Side::Recompute => (self.estimate.recompute, self.recompute_ms),
+        }
+    }
+}

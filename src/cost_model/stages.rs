@@ -1,0 +1,214 @@
+//! The price of keeping each kind of state table, and of building it afresh.
+
+use super::estimate::{Delta, Flow, Walk};
+use super::shape::{Kind, Rescan, Stage};
+use super::work::{Task, Work};
+
+/// A full join also repairs its unmatched rows, which multiplies the writes.
+const FULL_JOIN_GROUPS: f64 = 3.0;
+const FULL_JOIN_ROWS: f64 = 1.5;
+
+/// The write units of a row that is added, or that replaces another.
+const STORING: f64 = 2.0;
+
+impl Stage {
+    /// The number of its groups or partitions. With no statistics, as many as each has rows.
+    fn keys(&self, input: &Flow) -> f64 {
+        self.key.values.unwrap_or(input.rows.sqrt()).min(input.rows)
+    }
+
+    /// The rows of its table, as far as the shape tells.
+    pub fn rows(&self, input: &Flow) -> f64 {
+        match self.kind {
+            Kind::Rows | Kind::Window { .. } => input.rows,
+            Kind::Groups { .. } => self.keys(input),
+            Kind::Top { rows } => (self.keys(input) * rows).min(input.rows),
+        }
+    }
+
+    /// How many of its `keys` a change of `rows` touches. Neighbouring rows share a clustered key.
+    fn touched(&self, input: &Flow, keys: f64, rows: f64) -> f64 {
+        let each = if self.key.clustered {
+            input.rows / keys.max(1.0)
+        } else {
+            1.0
+        };
+        (rows / each.max(1.0)).ceil().min(rows).min(keys)
+    }
+}
+
+/// One stage in one refresh.
+struct Priced<'a> {
+    stage: &'a Stage,
+    input: Flow,
+    /// Its own table.
+    table: Flow,
+}
+
+impl Priced<'_> {
+    /// To apply the stage's rule to that many rows of input, and get `out`.
+    fn compute(&self, rows: f64, out: f64) -> Work {
+        let width = self.stage.width;
+        match self.stage.kind {
+            Kind::Rows => Work::default(),
+            Kind::Groups { aggregates, rescan } => {
+                let kept = if rescan == Rescan::Always {
+                    rows
+                } else {
+                    out * width
+                };
+                Task::Fold * (rows * (aggregates + 1.0)) + Task::Hash * kept
+            }
+            Kind::Window { .. } => Task::Sort * (rows * width),
+            Kind::Top { .. } => Task::Probe * rows + Task::Sort * (out * width),
+        }
+    }
+
+    /// To read the input of `keys` keys, which is that `share` of it, and apply the rule again.
+    fn rescan(&self, keys: f64, share: f64) -> Work {
+        let share = share.min(1.0);
+        self.input.lookup(keys, share, self.stage.key.clustered)
+            + self.compute(self.input.rows * share, self.table.rows * share)
+            + Task::Step * 3.0
+    }
+
+    /// Rows that only arrive are appended. Others are netted, and looked for in the table.
+    fn write_rows(&self, delta: Delta) -> Work {
+        if delta.departures == 0.0 {
+            return Task::Write * (delta.rows() * STORING) + Task::Step * 1.0;
+        }
+        let multiplier = if self.stage.has_full_join {
+            FULL_JOIN_ROWS
+        } else {
+            1.0
+        };
+        let each = (1.0 + self.table.rows.max(1.0).log2()) * multiplier;
+        let share = delta.departures / self.table.rows.max(1.0);
+        Task::Write * (delta.rows() * each * FINDING)
+            + Task::Net * (delta.rows() * self.stage.width)
+            + self
+                .table
+                .lookup(delta.departures, share, self.stage.key.clustered)
+            + Task::Step * 4.0
+    }
+
+    /// The work of applying `delta`, and the change to the table.
+    fn update(&self, delta: Delta) -> (Work, Delta) {
+        let Self {
+            stage,
+            input,
+            table,
+        } = self;
+        let leaving = delta.departures / input.rows.max(1.0);
+        let replacing = |rows: f64| Delta {
+            arrivals: rows,
+            departures: rows,
+        };
+        let stored = |keys: f64, share: f64| table.lookup(keys, share, stage.key.clustered);
+        match stage.kind {
+            Kind::Rows => (self.write_rows(delta), delta),
+            Kind::Groups { rescan, .. } => {
+                let touched =
+                    stage.touched(input, table.rows.max(delta.rows().min(1.0)), delta.rows());
+                let share = touched / table.rows.max(1.0);
+                let multiplier = if stage.has_full_join {
+                    FULL_JOIN_GROUPS
+                } else {
+                    1.0
+                };
+                let mut work = stored(touched, share)
+                    + Task::Net * (touched * stage.width)
+                    + Task::Write * (touched * STORING * multiplier)
+                    + Task::Step * 4.0;
+                work += match rescan {
+                    Rescan::Always => Task::Net * delta.rows() + self.rescan(touched, share),
+                    _ => self.compute(delta.rows(), touched),
+                };
+                if rescan == Rescan::WhenItsChoiceLeaves && leaving > 0.0 {
+                    work += Task::Net * delta.rows() + self.rescan(table.rows * leaving, leaving);
+                }
+                (work, replacing(touched))
+            }
+            Kind::Window { looks_only_back } => {
+                let partitions = stage.keys(input).max(1.0);
+                let touched = stage.touched(input, partitions, delta.rows());
+                let read = table.rows * touched / partitions;
+                // Rows mostly arrive at the end of a partition, and leave from anywhere in it.
+                let (redone, written) = match looks_only_back && leaving == 0.0 {
+                    true => (
+                        delta.rows(),
+                        Delta {
+                            departures: 0.0,
+                            ..delta
+                        },
+                    ),
+                    false => (
+                        read.max(delta.rows()),
+                        replacing((read / 2.0).max(delta.rows())),
+                    ),
+                };
+                let work = stored(touched, touched / partitions)
+                    + Task::Probe * read
+                    + self.compute(redone, redone)
+                    + Task::Net * ((delta.rows() + 2.0 * redone) * stage.width)
+                    + self.write_rows(written)
+                    + Task::Step * 4.0;
+                (work, written)
+            }
+            Kind::Top { .. } => {
+                let partitions = stage.keys(input).max(1.0);
+                let touched = stage.touched(input, partitions, delta.rows());
+                let old = table.rows * touched / partitions;
+                let written = replacing(old.min(delta.rows()));
+                let mut work = stored(touched, touched / partitions)
+                    + self.compute(old + delta.rows(), old)
+                    + Task::Net * (2.0 * old * stage.width)
+                    + self.write_rows(written)
+                    + Task::Step * 2.0;
+                if leaving > 0.0 {
+                    let hit = table.rows * leaving;
+                    work += Task::Net * (delta.rows() * stage.width)
+                        + self.rescan(hit, hit / partitions);
+                }
+                (work, written)
+            }
+        }
+    }
+}
+
+const FINDING: f64 = 0.1;
+
+impl Walk {
+    /// Adds the work of a stage on both sides. A `tracked` table also has its writes logged.
+    pub fn stage(&mut self, stage: &Stage, input: &Flow, correction: f64, tracked: bool) {
+        let rows = stage.rows(input) * correction;
+        let mut input = *input;
+        // Where every row is stored, the table tells what the filters and joins really leave.
+        if matches!(stage.kind, Kind::Rows | Kind::Window { .. }) {
+            (input.rows, input.delta) = (rows, input.delta.map(|delta| delta.times(correction)));
+        }
+        let priced = Priced {
+            stage,
+            input,
+            table: Flow::table(rows, stage.width, None),
+        };
+        let logged = |rows: f64| if tracked { rows * stage.width } else { 0.0 };
+
+        // The old rows and the new are all logged, then netted, so that views above see a difference.
+        self.recompute += input.whole
+            + priced.compute(input.rows, rows)
+            + Task::Scan * rows
+            + Task::Write * (rows * STORING * stage.width + logged(2.0 * rows) * STORING)
+            + Task::Net * logged(2.0 * rows)
+            + Task::Step * if tracked { 12.0 } else { 3.0 };
+
+        let change = input.delta.map(|delta| {
+            let (work, change) = priced.update(delta);
+            // The rules count writes in rows, whatever their width.
+            let widened = work.of(Task::Write) * (stage.width - 1.0);
+            self.incremental += work + Task::Write * (widened + logged(change.rows()) * STORING);
+            change
+        });
+        self.states.push((rows, change));
+    }
+}
