@@ -40,19 +40,12 @@ impl Groups {
         }
     }
 
-    /// The stored rows for `input`, keys first.
+    /// The stored rows for `input`.
     pub fn compute(&self, input: &Plan) -> Plan {
         match &self.accumulators {
-            Some(all) => {
-                let groups = input
-                    .aggregate(self.keys.clone(), all.parts.clone())
-                    .extend(all.values.clone());
-                groups.select(
-                    self.keys
-                        .iter()
-                        .chain(groups.cols().iter().filter(|col| !self.keys.contains(col))),
-                )
-            }
+            Some(all) => input
+                .aggregate(self.keys.clone(), all.parts.clone())
+                .extend(all.values.clone()),
             None => input.aggregate(self.keys.clone(), self.calls.clone()),
         }
     }

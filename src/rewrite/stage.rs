@@ -24,7 +24,7 @@ pub(crate) struct Stage {
     pub rule: Rule,
     /// Further stored columns, over the rule's. The last stage has the view's expressions here.
     pub extras: Items,
-    /// The columns of the table.
+    /// The columns of the table. The keys of groups come first.
     pub stored: Vec<Col>,
     pub rowid: Col,
     facts: Arc<Facts>,
@@ -77,6 +77,9 @@ impl Stage {
         };
         let rows = stage.compute(&stage.input);
         stage.stored = rows.cols().to_vec();
+        if let Rule::Groups(groups) = &stage.rule {
+            stage.stored.sort_by_key(|col| !groups.keys.contains(col));
+        }
         let names = |cols: &mut dyn Iterator<Item = &Col>| -> Vec<String> {
             cols.filter_map(|col| stage.field(col))
                 .map(|name| name.to_string())
