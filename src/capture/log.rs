@@ -14,7 +14,7 @@ use super::difference::{Column, difference, leading, net};
 use super::{Capture, Pending, Site, Span, triggers};
 use crate::catalog::{self, Store, Table, ViewId, cursors};
 use crate::db::Db;
-use crate::plan::{Type, Unsupported};
+use crate::plan::{ForeignKey, Type, Unsupported};
 use crate::quote::{TableName, ident, list, literal};
 use crate::rewrite::{Change, Facts, Input, WEIGHT};
 
@@ -85,11 +85,7 @@ impl Log {
             return refuse("one of its columns has a name that the change log needs");
         }
         let relative = name.relative_to(&store.catalog);
-        let shared = store
-            .records()
-            .flat_map(|view| &view.sources)
-            .filter_map(Capture::log)
-            .find(|log| log.table.is(&relative));
+        let shared = store.log_of(name);
         let taken: Vec<_> = earlier
             .iter()
             .filter_map(Capture::log)
@@ -164,22 +160,42 @@ impl Log {
             .filter(|log| log.name == self.name)
     }
 
-    pub(super) fn facts(&self, site: Site<'_>) -> Facts {
-        let used = |name: &String| self.columns.iter().any(|column| column.name == *name);
-        self.source(site)
-            .map(|table| table.facts(used))
-            .unwrap_or_default()
+    fn uses(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name)
     }
 
-    pub(super) async fn count(&self, site: Site<'_>) -> u64 {
-        let sql = format!(
-            "SELECT count(*) FROM {}",
-            self.table.within(&site.store.catalog)
-        );
-        site.db.query(&sql).await[0].int(0) as u64
+    pub(super) fn facts(&self, site: Site<'_>, all: &[Capture]) -> Facts {
+        let Some(table) = self.source(site) else {
+            return Facts::default();
+        };
+        let foreign_key = |(parent, columns): &(TableName, Vec<(String, String)>)| {
+            let is_parent = |log: &Self| {
+                log.table.within(&site.store.catalog).is(parent)
+                    && columns
+                        .iter()
+                        .all(|(own, theirs)| self.uses(own) && log.uses(theirs))
+            };
+            let parent = all
+                .iter()
+                .position(|source| source.log().is_some_and(is_parent))?;
+            Some(ForeignKey {
+                parent,
+                columns: columns.clone(),
+            })
+        };
+        Facts {
+            foreign_keys: table.foreign_keys.iter().filter_map(foreign_key).collect(),
+            ..table.facts(|name| self.uses(name))
+        }
     }
 
-    pub(super) async fn fault(&self, site: Site<'_>) -> Option<String> {
+    pub(super) async fn count(&self, db: &Db, store: &Store) -> u64 {
+        let sql = format!("SELECT count(*) FROM {}", self.table.within(&store.catalog));
+        db.query(&sql).await[0].int(0) as u64
+    }
+
+    /// Why changes may have gone unrecorded.
+    pub async fn fault(&self, site: Site<'_>) -> Option<String> {
         let serves = |layout: Layout| {
             layout.compared == self.compared
                 && self
@@ -340,7 +356,11 @@ impl Log {
     }
 
     fn remove(&self, site: Site<'_>) {
-        self.suspend(site);
+        self.detach(site);
+        let rows = triggers::current_rows(&site.store.catalog, &self.name);
+        if site.objects.get(&rows).is_some() {
+            site.db.queue(format!("DROP VIEW {rows}"));
+        }
         for table in [
             self.rows_table(&site.store.catalog),
             self.copy_table(&site.store.catalog),
@@ -378,7 +398,7 @@ impl Log {
         if unused.is_empty() {
             return;
         }
-        self.suspend(site);
+        self.detach(site);
         let copy = layout.compared.then(|| self.copy_table(catalog));
         for (table, column) in [&log]
             .into_iter()
@@ -393,11 +413,44 @@ impl Log {
         self.record(site, table, Layout { columns, ..layout });
     }
 
+    /// Leaves nothing that depends on the log.
+    fn detach(&self, site: Site<'_>) {
+        self.suspend(site);
+        let is_installed = site
+            .objects
+            .get(&self.rows_table(&site.store.catalog))
+            .is_some();
+        if let Some(table) = self.source(site).filter(|_| is_installed) {
+            triggers::free_log(site, table);
+        }
+    }
+
     /// Drops the triggers.
     pub fn suspend(&self, site: Site<'_>) {
         if let Some(table) = self.source(site) {
             triggers::drop(site, table, &self.name);
         }
+    }
+
+    /// Undoes [`Self::suspend`] after an `ALTER`, unless that took a generated column of the log with it.
+    pub async fn resume(&self, site: Site<'_>) {
+        let (Some(layout), Some(table)) = (self.layout(site.store), self.source(site)) else {
+            return;
+        };
+        let present = site.db.query(&format!("DESCRIBE {}", table.name)).await;
+        if layout
+            .columns
+            .iter()
+            .all(|column| present.iter().any(|row| row.text(0) == column.name))
+        {
+            self.record(site, table, layout);
+            site.db.execute("SELECT 1").await;
+        }
+    }
+
+    /// The names of its triggers.
+    pub fn trigger_names(&self) -> [String; 3] {
+        triggers::names(&self.name)
     }
 
     /// The condition that holds for the rows after `position`.

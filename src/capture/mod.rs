@@ -158,17 +158,17 @@ impl Capture {
         }
     }
 
-    /// What the constraints of the source promise. The number of rows is left at 0.
-    pub fn facts(&self, site: Site<'_>) -> Facts {
+    /// What the constraints of the source promise, as one of `all` the view's sources.
+    pub fn facts(&self, site: Site<'_>, all: &[Self]) -> Facts {
         match self {
-            Self::Log(log) => log.facts(site),
+            Self::Log(log) => log.facts(site, all),
         }
     }
 
     /// About how many rows the source has.
-    pub async fn count(&self, site: Site<'_>) -> u64 {
+    pub async fn count(&self, db: &Db, store: &Store) -> u64 {
         match self {
-            Self::Log(log) => log.count(site).await,
+            Self::Log(log) => log.count(db, store).await,
         }
     }
 
@@ -199,6 +199,28 @@ impl Capture {
         match self {
             Self::Log(log) => log.input(catalog, pending, position),
         }
+    }
+
+    /// For SQL that is stored in the database: the source as a program reads it at any time.
+    pub fn standing_input(&self, view: ViewId) -> Input {
+        let anything = Pending {
+            inserts: 1,
+            deletes: 1,
+            ..Pending::default()
+        };
+        self.log()
+            .map(|log| log.input("", &anything, &cursors::position(view, &log.name)))
+            .unwrap_or_default()
+    }
+
+    /// The condition, given the triggers, under which [`Self::standing_input`] is the whole change.
+    /// `None` if only a refresh can find the change.
+    pub fn standing_check(&self, view: ViewId) -> Option<String> {
+        let log = self.log().filter(|log| !log.compared)?;
+        Some(format!(
+            "NOT ({})",
+            log.is_doubtful("", &cursors::position(view, &log.name))
+        ))
     }
 
     /// The name that users know the source by.

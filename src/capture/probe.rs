@@ -178,7 +178,7 @@ impl Probe {
                 log.table.label()
             ));
         } else if state.pending(view).map(|group| group.images).sum::<u64>() > 1 {
-            let sql = log.has_repeats(&self.catalog, "$1::BIGINT");
+            let sql = log.is_doubtful(&self.catalog, "$1::BIGINT");
             if db
                 .query_cached(&sql.into(), &[Param::Int(pending.position)])
                 .await[0]
@@ -249,10 +249,11 @@ fn distinct_logs<'a>(sources: impl Iterator<Item = &'a Capture>) -> Vec<&'a Log>
 }
 
 impl Log {
-    /// A query for whether some statement after `position` reported one old row twice.
-    pub(super) fn has_repeats(&self, catalog: &str, position: &str) -> String {
+    /// A query for whether the rows after `position` hold a marker, or one old image twice.
+    pub(super) fn is_doubtful(&self, catalog: &str, position: &str) -> String {
         format!(
-            "SELECT count({IMAGE}) > count(DISTINCT {IMAGE}) FROM {} WHERE {}",
+            "SELECT count(*) > 0 FROM (SELECT {IMAGE} FROM {} WHERE ({WEIGHT} = {MARKER} OR {IMAGE} IS NOT NULL) AND {} \
+                 GROUP BY {IMAGE} HAVING {IMAGE} IS NULL OR count(*) > 1)",
             self.rows_table(catalog),
             Self::after(position)
         )

@@ -82,3 +82,20 @@ pub(super) fn forget(db: &Db, catalog: &str, view: ViewId) {
         name(catalog)
     ));
 }
+
+/// An expression for the time of the last refresh of `view` that wrote anything.
+pub fn last_refresh(catalog: &str, view: ViewId) -> String {
+    format!(
+        "(SELECT max(moved_at) FROM {} WHERE view_id = {view} AND log = '')",
+        name(catalog)
+    )
+}
+
+/// An expression for the cursor of `view` in `log`, for SQL that is stored in the database.
+pub fn position(view: ViewId, log: &str) -> String {
+    format!(
+        "(SELECT max(batch) FROM {} WHERE view_id = {view} AND log = {})",
+        name(""),
+        literal(log)
+    )
+}

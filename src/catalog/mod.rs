@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::capture::{Capture, Log};
 use crate::db::{Db, Version};
 use crate::quote::{TableName, ident, literal};
 pub use environment::{Environment, Overrides};
@@ -211,6 +212,15 @@ impl Store {
     /// The views and the orphans.
     pub fn records(&self) -> impl Iterator<Item = &Arc<View>> {
         self.views.iter().chain(&self.orphans)
+    }
+
+    /// Some view's use of the log of `table`.
+    pub fn log_of(&self, table: &TableName) -> Option<&Log> {
+        let mut logs = self
+            .records()
+            .flat_map(|view| &view.sources)
+            .filter_map(Capture::log);
+        logs.find(|log| log.table.within(&self.catalog).is(table))
     }
 
     /// Creates our schema, unless it is there.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::SCHEMA;
+use super::{SCHEMA, ViewId};
 use crate::db::Db;
 use crate::quote::TableName;
 use crate::rewrite::Facts;
@@ -12,6 +12,8 @@ use crate::rewrite::Facts;
 pub struct Trigger {
     /// Its name.
     pub name: String,
+    /// Grows with each object that is created.
+    pub oid: i64,
     /// Whether it is `FOR EACH ROW`.
     pub for_each_row: bool,
     /// Its `CREATE` statement.
@@ -31,6 +33,8 @@ pub struct Table {
     pub not_null: Vec<String>,
     /// The columns of its primary key and of each unique constraint.
     pub unique: Vec<Vec<String>>,
+    /// Its foreign keys: the parent's name, and each column with the parent's.
+    pub foreign_keys: Vec<(TableName, Vec<(String, String)>)>,
     /// Whether a foreign key refers to it.
     pub is_referenced: bool,
     /// Its triggers.
@@ -38,6 +42,13 @@ pub struct Table {
 }
 
 impl Table {
+    /// Its `CREATE` statement, if it is a view but not a materialized one.
+    pub fn plain_view(&self) -> Option<&str> {
+        self.view_sql
+            .as_deref()
+            .filter(|sql| ViewId::of_view(sql).is_none())
+    }
+
     /// What the constraints say of the columns that pass `used`.
     pub fn facts(&self, used: impl Fn(&String) -> bool) -> Facts {
         let not_null: Vec<_> = self
@@ -117,8 +128,8 @@ impl Objects {
             UNION ALL SELECT 1, database_name, schema_name, view_name, sql, comment, NULL FROM duckdb_views() \
                 WHERE NOT internal \
             UNION ALL SELECT 2, database_name, schema_name, table_name, constraint_type, \
-                to_json(constraint_column_names)::VARCHAR, referenced_table FROM duckdb_constraints() \
-            UNION ALL SELECT 3, database_name, schema_name, table_name, trigger_name, for_each, sql \
+                to_json(constraint_column_names || referenced_column_names)::VARCHAR, referenced_table FROM duckdb_constraints() \
+            UNION ALL SELECT 3, database_name, schema_name, table_name, trigger_name, for_each || trigger_oid, sql \
                 FROM duckdb_triggers()";
         let mut rows = db.query(sql).await;
         rows.sort_by_key(|row| row.int(0));
@@ -145,11 +156,20 @@ impl Objects {
                 (2, "FOREIGN KEY") => {
                     let parent = TableName::new(row.text(1), row.text(2), row.text(6));
                     objects.amend(&parent, |table| table.is_referenced = true);
+                    let mut own = columns();
+                    let theirs = own.split_off(own.len() / 2);
+                    let pairs = own.into_iter().zip(theirs).collect();
+                    objects.amend(&name, |table| table.foreign_keys.push((parent, pairs)));
                 }
                 (3, trigger) => {
                     let trigger = Trigger {
                         name: trigger.into(),
-                        for_each_row: row.text(5) == "ROW",
+                        oid: row
+                            .text(5)
+                            .trim_start_matches(char::is_alphabetic)
+                            .parse()
+                            .unwrap_or_default(),
+                        for_each_row: row.text(5).starts_with("ROW"),
                         sql: row.text(6).into(),
                     };
                     objects.amend(&name, |table| table.triggers.push(trigger));

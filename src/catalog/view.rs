@@ -89,6 +89,8 @@ pub struct View {
     pub columns: Vec<(String, String)>,
     /// The tables and views that the query names, also through plain views and macros.
     pub reads: Vec<TableName>,
+    /// For a view that is refreshed on read, the plain views and macros that it checks.
+    pub definitions: Vec<String>,
     /// Why it has no incremental rule.
     pub reason: Option<String>,
     /// The digest of the program that filled its tables.
@@ -114,12 +116,28 @@ impl View {
             environment,
             columns: Vec::new(),
             reads: Vec::new(),
+            definitions: Vec::new(),
             reason: None,
             fingerprint: String::new(),
             tables: Vec::new(),
             sources: Vec::new(),
             facts: Vec::new(),
         }
+    }
+
+    /// Makes it a view whose query is rerun.
+    pub fn without_rule(&mut self, reason: &str) {
+        self.reason = Some(reason.into());
+        self.fingerprint.clear();
+        self.tables = vec![self.id.stem()];
+        self.sources.clear();
+        self.facts.clear();
+    }
+
+    /// Whether its tables and logs would serve `other` as they are.
+    pub fn stores_as(&self, other: &Self) -> bool {
+        (&self.columns, &self.fingerprint, &self.sources)
+            == (&other.columns, &other.fingerprint, &other.sources)
     }
 
     /// Its full name.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::alter::read_schedule;
 use super::compile::Compiled;
-use super::install::install;
+use super::install::{install, mend};
 use super::output::{self, text};
 use super::session::{Session, writable};
 use super::{Error, Result, drop};
-use crate::catalog::{self, Environment, Store, View, candidates};
+use crate::catalog::{self, Environment, Refresh, Store, View, candidates};
 use crate::db::Db;
 use crate::quote::{TableName, literal};
 use crate::syntax::{Create, Name, OnConflict};
@@ -42,6 +43,7 @@ pub async fn create(session: &mut Session, create: Create) -> Result<Option<Stri
     let mut view = View::new(&name, create.query.clone(), Environment::current(db, &name));
     view.id = store.find(&name).map_or(view.id, |old| old.id);
     view.aliases = create.columns.clone();
+    view.refresh = read_schedule(db, &create.schedule).await?;
     let compiled = Compiled::new(session, &store, &view).await?;
     let mut view = compiled.view.clone();
     let above = store.graph.around(&[view.id], false, true);
@@ -53,7 +55,7 @@ pub async fn create(session: &mut Session, create: Create) -> Result<Option<Stri
     {
         return Err(refuse("its query would read the view itself"));
     }
-    for variable in compiled.variables() {
+    for variable in &compiled.analysis.references.variables {
         view.environment.variables.extend(
             value_of(db, variable)
                 .await
@@ -61,6 +63,10 @@ pub async fn create(session: &mut Session, create: Create) -> Result<Option<Stri
         );
     }
     let store = install(session, &store, &compiled, &view).await?;
+    let store = mend(session, store, &[]).await?;
+    if matches!(view.refresh, Refresh::Every(_)) {
+        //REV         db.revisit();
+    }
 
     let row = [
         literal(&view.name),

@@ -6,7 +6,7 @@ use super::compile::Compiled;
 use super::install::release;
 use super::session::{Session, writable};
 use super::{Error, Result};
-use crate::catalog::{Store, ViewId};
+use crate::catalog::{Refresh, Store, ViewId};
 use crate::quote::list;
 use crate::syntax::Name;
 
@@ -85,5 +85,8 @@ async fn remove(session: &mut Session, store: &Arc<Store>, id: ViewId) -> Result
     }
     store.remove(db, view).await;
     Compiled::forget(db, &store, id);
+    if matches!(view.refresh, Refresh::Every(_)) {
+        //REV db.revisit();
+    }
     Ok(store.reopen(db).await?)
 }

@@ -1,12 +1,13 @@
 //! `PRAGMA materialized_views`, `refresh_explain` and `refresh_verify`.
 
 use super::Result;
-use super::compile::{Compiled, Definition};
+use super::compile::Compiled;
+use super::definition::Definition;
 use super::output::{self, text};
 use super::refresh::{self, Decision};
 use super::session::Session;
 use crate::capture::{Capture, Pending, Probe};
-use crate::catalog::{Refresh, Store, View, cursors};
+use crate::catalog::{Refresh, Store, View};
 use crate::db::Db;
 use crate::quote::{list as commas, literal};
 use crate::syntax::Name;
@@ -19,26 +20,18 @@ pub struct Standing {
     pub reason: Option<String>,
     /// `None` if changes are not captured.
     pub pending_rows: Option<u64>,
-    /// An expression for the time of the last refresh that wrote.
-    pub last_refresh: String,
 }
 
 impl Standing {
     pub async fn of(session: &mut Session, store: &Store, view: &View) -> Result<Self> {
         let db = &session.db.clone();
-        let last_refresh = format!(
-            "(SELECT moved_at FROM {} WHERE view_id = {} AND log = '')",
-            cursors::name(&store.catalog),
-            view.id
-        );
         if Compiled::known(db, store, view).is_none_or(|compiled| compiled.program.is_none()) {
-            let definition = Definition::of(db, store, &*session.objects(store).await, view).await;
+            let definition = session.definition(store, view).await;
             if let Some(failure) = definition.failure(db, view).await? {
                 return Ok(Self {
                     strategy: None,
                     reason: Some(failure),
                     pending_rows: None,
-                    last_refresh,
                 });
             }
         }
@@ -57,7 +50,6 @@ impl Standing {
             strategy: Some(compiled.strategy(store).to_string()),
             reason,
             pending_rows,
-            last_refresh,
         })
     }
 
@@ -117,7 +109,7 @@ pub async fn list(session: &mut Session) -> Result<String> {
                 literal(&view.refresh.to_string()),
                 output::value(is_stale),
                 output::value(standing.pending_rows),
-                standing.last_refresh,
+                super::schedule::last_refresh(&session.db, &store, view),
                 state_bytes(&session.db, &store, view).await.to_string(),
             ]);
         }
@@ -221,7 +213,7 @@ pub async fn verify(session: &mut Session, name: &Name) -> Result<String> {
     }
     let (store, view) = session.view(name).await?;
     let db = &session.db.clone();
-    let definition = Definition::of(db, &store, &*session.objects(&store).await, &view).await;
+    let definition = session.definition(&store, &view).await;
 
     // Rows pair up by their exact columns, and then by the rank of their floats.
     let names: Vec<_> = (0..view.columns.len()).map(|i| format!("c{i}")).collect();

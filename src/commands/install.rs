@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Result;
 use super::compile::Compiled;
 use super::cost;
 use super::session::{Session, writable};
-use crate::capture::{self, Capture, Log};
-use crate::catalog::{Store, View};
+use super::{Result, on_read};
+use crate::capture::{self, Capture, Log, Site};
+use crate::catalog::{Refresh, Store, View, ViewId};
 use crate::db::Db;
-use crate::quote::{TableName, ident, list};
+use crate::quote::{TableName, ident, list, literal};
 use crate::rewrite::Input;
 
 /// From this many rows on, replacing a table is faster than emptying it, though it is DDL.
@@ -22,7 +22,7 @@ fn positions(view: &View) -> impl Iterator<Item = String> {
 }
 
 /// The stored rows of the view, as a query that names no catalog.
-pub fn stored_rows(compiled: &Compiled) -> String {
+fn stored_rows(compiled: &Compiled) -> String {
     let view = &compiled.view;
     if let Some(program) = &compiled.program {
         return program.read();
@@ -42,14 +42,80 @@ pub fn stored_rows(compiled: &Compiled) -> String {
     )
 }
 
-/// Creates or replaces the DuckDB view that users read.
-pub fn publish(db: &Db, store: &Store, view: &View, body: &str) {
+/// Creates or replaces the DuckDB view that users read, and stores the record.
+async fn publish(site: Site<'_>, compiled: &Compiled, view: &View) -> Result<Arc<Store>> {
+    let Site { db, store, objects } = site;
+    let body = match view.refresh {
+        Refresh::OnRead => on_read::body(site, compiled, view).await?,
+        _ => stored_rows(compiled),
+    };
+    let name = view.name_in(&store.catalog);
     let columns = list(view.columns.iter().map(|(name, _)| ident(name)));
     db.queue(format!(
-        "CREATE OR REPLACE VIEW {} ({columns}) AS {}",
-        view.name_in(&store.catalog),
-        view.id.sign(body)
+        "CREATE OR REPLACE VIEW {name} ({columns}) AS {}",
+        view.id.sign(&body)
     ));
+    if let Some(comment) = objects.get(&name).and_then(|old| old.comment.as_ref()) {
+        db.queue(format!("COMMENT ON VIEW {name} IS {}", literal(comment)));
+    }
+    store.save(db, view).await;
+    Ok(store.reopen(db).await?)
+}
+
+/// Gives the view the record that it should have, and rebuilds it if need be.
+pub async fn settle(
+    session: &mut Session,
+    store: Arc<Store>,
+    compiled: &Compiled,
+) -> Result<Arc<Store>> {
+    let view = &compiled.view;
+    if compiled.stale.is_some() {
+        return install(session, &store, compiled, view).await;
+    } else if store.get(view.id).is_some_and(|stored| **stored == *view) {
+        return Ok(store);
+    }
+    writable(&store)?;
+    let objects = session.objects(&store).await;
+    publish(session.site(&store, &objects), compiled, view).await
+}
+
+/// Settles `views`, and then every view that is refreshed on read, since no refresh will. A view
+/// whose query does not bind is left as it is.
+pub async fn mend(
+    session: &mut Session,
+    mut store: Arc<Store>,
+    views: &[ViewId],
+) -> Result<Arc<Store>> {
+    let on_read = store.graph.all().iter().filter(|id| {
+        store
+            .get(**id)
+            .is_some_and(|view| view.refresh == Refresh::OnRead)
+    });
+    for id in views.iter().chain(on_read).copied().collect::<Vec<_>>() {
+        if let Some(view) = store.get(id).cloned() {
+            try_settle(session, &mut store, &view).await?;
+        }
+    }
+    Ok(store)
+}
+
+/// Compiles and settles `view` if its query binds, and tells whether it does.
+pub async fn try_settle(
+    session: &mut Session,
+    store: &mut Arc<Store>,
+    view: &View,
+) -> Result<bool> {
+    let binds = session
+        .definition(store, view)
+        .await
+        .failure(&session.db, view)
+        .await?
+        .is_none();
+    if binds {
+        let compiled = Compiled::new(session, store, view).await?;
+        *store = settle(session, store.clone(), &compiled).await?;
+    }
+    Ok(binds)
 }
 
 /// Creates the view, or replaces all that is stored of it.
@@ -75,20 +141,7 @@ pub async fn install(
     .await?;
     db.execute("SELECT 1").await;
     cost::loaded(session, store, compiled, started.elapsed()).await;
-    publish(db, store, view, &stored_rows(compiled));
-    if let Some(comment) = objects
-        .get(&view.name_in(&store.catalog))
-        .and_then(|old| old.comment.as_ref())
-        .filter(|_| old.is_some())
-    {
-        db.queue(format!(
-            "COMMENT ON VIEW {} IS {}",
-            view.name_in(&store.catalog),
-            crate::quote::literal(comment)
-        ));
-    }
-    store.save(db, view).await;
-    let store = store.reopen(db).await?;
+    let store = publish(site, compiled, view).await?;
     match old.filter(|old| old.sources != view.sources) {
         Some(old) => release(session, &store, old, &view.sources).await,
         None => Ok(store),

@@ -1,15 +1,21 @@
 //! Create, refresh, drop, inspect and schedule.
 
+mod alter;
 mod compile;
 mod cost;
 mod create;
+mod ddl;
+mod definition;
 mod drop;
+mod facts;
 mod inspect;
 mod install;
+mod on_read;
 mod output;
 mod parsed;
 mod references;
 mod refresh;
+mod schedule;
 mod session;
 mod substitute;
 mod upsert;
@@ -41,7 +47,9 @@ pub enum Error {
         "Database {0} is read-only; attach it without READ_ONLY to change its materialized views"
     )]
     ReadOnly(String),
-    #[error("REFRESH EVERY needs an interval of at least 1 second, not {0}")]
+    #[error("{0} cannot be refreshed on read, because a view cannot hold a PIVOT with no IN list")]
+    NotOnRead(String),
+    #[error("REFRESH EVERY needs an interval from 1 second to 100 years, not {0}")]
     BadInterval(String),
     #[error("ivm_upsert: {0}")]
     Upsert(String),
@@ -75,13 +83,26 @@ pub async fn run(db: Db, command: Command) -> Result<Option<String>> {
         Command::Explain(name) => inspect::explain(session, &name).await?,
         Command::Verify(name) => inspect::verify(session, &name).await?,
         Command::Upsert(name) => upsert::upsert(session, &name).await?,
-        Command::Ddl(ddl) => ddl.sql,
-        other => return Err(Error::Upsert(format!("not implemented: {other:?}"))),
+        Command::Status(name) => schedule::status(session, &name).await?,
+        Command::SetSchedule { name, schedule } => {
+            return alter::set_schedule(session, &name, &schedule)
+                .await
+                .map(|()| None);
+        }
+        Command::Rename { name, to } => {
+            return alter::rename(session, &name, &to).await.map(|()| None);
+        }
+        Command::Ddl(ddl) => return ddl::run(session, ddl).await,
     }))
 }
 
-/// Runs after the extension is loaded or a database attached.
+/// Runs after the extension is loaded, a database attached or a schedule changed.
 pub async fn opened(db: Db) -> Result<()> {
-    Store::all(&db).await?;
+    let mut stores = Vec::new();
+    for catalog in Store::catalogs(&db).await {
+        // A database that cannot be read is refused when it is used, and hinders no other.
+        stores.extend(Store::open(&db, &catalog).await.ok().flatten());
+    }
+    schedule::review(&db, &stores).await;
     Ok(())
 }

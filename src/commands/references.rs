@@ -2,13 +2,14 @@
 //!
 //! The binder folds the clock and variables into constants, so the plan does not show them.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::on_read;
 use super::parsed::{self, Parsed};
 use super::session::Session;
-use crate::catalog::{Objects, ViewId};
+use crate::catalog::{Objects, Table};
 use crate::db::Db;
 use crate::quote::{TableName, mentions};
 
@@ -55,6 +56,8 @@ type SearchPath = Vec<(String, String)>;
 struct Macro {
     catalog: String,
     query: String,
+    /// For a user's macro, its body as `duckdb_functions()` has it.
+    own_body: Option<String>,
     /// For a user's macro, the number of parameters.
     parameters: usize,
 }
@@ -70,7 +73,8 @@ impl Functions {
     pub async fn read(db: &Db) -> Self {
         let sql = "SELECT lower(function_name), database_name, \
                        CASE WHEN function_type = 'macro' THEN 'SELECT ' ELSE '' END || macro_definition, \
-                       CASE WHEN NOT internal THEN len(parameters) END \
+                       CASE WHEN NOT internal THEN len(parameters) END, \
+                       CASE WHEN NOT internal THEN macro_definition END \
                    FROM duckdb_functions() \
                    WHERE macro_definition IS NOT NULL OR stability = 'VOLATILE' AND function_name <> 'error'";
         let mut functions = Self::default();
@@ -80,6 +84,7 @@ impl Functions {
                 let found = Macro {
                     catalog: row.text(1).into(),
                     query: query.into(),
+                    own_body: row.opt_text(4).map(str::to_owned),
                     parameters: row.int(3) as usize,
                 };
                 functions.macros.entry(name).or_default().push(found);
@@ -96,6 +101,10 @@ impl Functions {
 pub struct References {
     /// Its tables and views. Those of a materialized view do not count.
     pub relations: BTreeSet<TableName>,
+    /// The `CREATE` statements of its plain views.
+    pub views: BTreeMap<TableName, String>,
+    /// The names and bodies of the users' macros that it may call.
+    pub macros: BTreeSet<(String, String)>,
     /// The databases of its tables, views and macros.
     pub catalogs: BTreeSet<String>,
     /// The variables that it reads.
@@ -137,14 +146,11 @@ impl References {
                     .iter()
                     .filter_map(|parts| objects.resolve(parts, &path))
                 {
-                    found.catalogs.insert(table.name.catalog.clone());
-                    let plain_view = table
-                        .view_sql
-                        .as_deref()
-                        .filter(|sql| ViewId::of_view(sql).is_none());
-                    if let (true, Some(sql)) =
-                        (found.relations.insert(table.name.clone()), plain_view)
-                    {
+                    if table.view_sql.as_deref().is_some_and(on_read::is_on_read) {
+                        found.unstable =
+                            Some(format!("{} is refreshed on read", table.name.label()));
+                    }
+                    if let Some(sql) = found.add(table) {
                         queue.push((
                             parsed::split_view(sql).1.into(),
                             parsed::view_path(&table.name, &path),
@@ -156,6 +162,9 @@ impl References {
                     found.note(&call, &functions);
                     for body in functions.macros.get(&call.name).into_iter().flatten() {
                         found.catalogs.insert(body.catalog.clone());
+                        found
+                            .macros
+                            .extend(body.own_body.clone().map(|sql| (call.name.clone(), sql)));
                         // DuckDB does not show the default value of a parameter.
                         found.opaque |= call.arguments < body.parameters;
                         if expanded.insert((body.query.clone(), path.clone())) {
@@ -166,6 +175,28 @@ impl References {
             }
         }
         found
+    }
+
+    /// Adds a table or view. Gives the statement of a plain view that was not there yet.
+    pub fn add<'a>(&mut self, table: &'a Table) -> Option<&'a str> {
+        self.catalogs.insert(table.name.catalog.clone());
+        let is_new = self.relations.insert(table.name.clone());
+        let sql = table.plain_view().filter(|_| is_new)?;
+        self.views.insert(table.name.clone(), sql.into());
+        Some(sql)
+    }
+
+    /// Whether its tables and views are still there, the plain ones unchanged.
+    pub fn are_current(&self, objects: &Objects) -> bool {
+        let is_unchanged = |(name, sql)| {
+            objects
+                .get(name)
+                .is_some_and(|view| view.view_sql.as_ref() == Some(sql))
+        };
+        self.relations
+            .iter()
+            .all(|name| objects.get(name).is_some())
+            && self.views.iter().all(is_unchanged)
     }
 
     fn note(&mut self, call: &Call, functions: &Functions) {

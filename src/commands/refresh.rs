@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use super::compile::Compiled;
 use super::cost::{self, Trial};
-use super::install::{install, logs_above, reload};
+use super::install::{install, logs_above, mend, reload, settle};
 use super::output::{self, text};
 use super::session::{Session, writable};
-use super::{Error, Result};
+use super::{Error, Result, facts, schedule};
 use crate::capture::{Bookkeeping, Capture, Pending, Probe};
 use crate::catalog::{Store, View, ViewId};
 use crate::cost_model::Forecast;
@@ -20,6 +20,8 @@ use crate::quote::{TableName, literal};
 use crate::rewrite::{Input, Strategy};
 use crate::settings::{Cascade, RefreshMode, Settings};
 use crate::syntax::{Method, Name};
+
+const ASKED_FOR: &str = "REFRESH ... FULL was asked for";
 
 /// What the refresh of one view did.
 pub struct Outcome {
@@ -133,6 +135,7 @@ pub async fn in_order(
             *store = store.reopen(&session.db).await?;
         }
         outcome.duration = std::mem::replace(&mut started, Instant::now()).elapsed();
+        schedule::note_refresh(&session.db, store, &outcome.view);
         outcomes.push(outcome);
     }
     Ok(outcomes)
@@ -140,7 +143,7 @@ pub async fn in_order(
 
 async fn refresh(
     session: &mut Session,
-    store: &Store,
+    store: &Arc<Store>,
     view: Arc<View>,
     method: Option<Method>,
     probe: Option<&Probe>,
@@ -163,7 +166,7 @@ async fn refresh(
         if method == Some(Method::Incremental) {
             return Err(refuse(reason));
         }
-        install(session, store, &compiled, &compiled.view).await?;
+        rebuild(session, store, &compiled).await?;
         return Ok(outcome(Some(Strategy::Full), Some(reason.clone()), 0));
     }
 
@@ -181,6 +184,40 @@ async fn refresh(
         return Ok(outcome(None, None, 0));
     }
     writable(store)?;
+    let may_rerun = matches!(decision, Decision::Rerun(_))
+        || method.is_none()
+            && session.settings.adaptive_refresh
+            && session.settings.refresh_mode == RefreshMode::Auto;
+    let mut refitted = None;
+    if may_rerun && method != Some(Method::Incremental) && compiled.program.is_some() {
+        let why = match method {
+            Some(Method::Full) => Some(ASKED_FOR.into()),
+            _ if facts::may_have_grown(&compiled, &pending) => {
+                facts::outgrown(db, store, &view).await
+            }
+            _ => None,
+        };
+        if let Some(why) = why {
+            let fresh = Compiled::new(
+                session,
+                store,
+                &View {
+                    facts: Vec::new(),
+                    ..(*view).clone()
+                },
+            )
+            .await?;
+            if fresh.stale.is_some() {
+                rebuild(session, store, &fresh).await?;
+                return Ok(outcome(
+                    Some(Strategy::Full),
+                    Some(why),
+                    pending.iter().map(Pending::rows).sum(),
+                ));
+            }
+            refitted = Some(fresh);
+        }
+    }
     let mut trial = Trial::start(
         session,
         store,
@@ -224,11 +261,22 @@ async fn refresh(
     trial
         .finish(db, store, &compiled, used, &pending, books)
         .await;
+    settle(
+        session,
+        store.clone(),
+        refitted.as_ref().unwrap_or(&compiled),
+    )
+    .await?;
     Ok(outcome(
         Some(used),
         reason,
         pending.iter().map(Pending::rows).sum(),
     ))
+}
+
+async fn rebuild(session: &mut Session, store: &Store, compiled: &Compiled) -> Result<()> {
+    let store = install(session, store, compiled, &compiled.view).await?;
+    mend(session, store, &[]).await.map(|_| ())
 }
 
 /// The compiled view. The columns of a query that is rerun can change with no DDL, as a file's do.
@@ -260,7 +308,7 @@ pub fn decide(
         return Decision::Rerun(reason);
     }
     match (method, settings.refresh_mode) {
-        (Some(Method::Full), _) => Decision::Rerun("REFRESH ... FULL was asked for".into()),
+        (Some(Method::Full), _) => Decision::Rerun(ASKED_FOR.into()),
         (None, RefreshMode::Full) => Decision::Rerun("openivm_refresh_mode is full".into()),
         _ if settings.skip_empty_deltas && pending.iter().all(Pending::is_empty) => Decision::Skip,
         _ => Decision::Apply,

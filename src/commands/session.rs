@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::definition::Definition;
 use super::references::Functions;
 use super::{Error, Result};
 use crate::capture::Site;
@@ -41,6 +42,11 @@ impl Session {
         let objects = Arc::new(Objects::read(&self.db).await);
         self.objects = Some((store.version, objects.clone()));
         objects
+    }
+
+    pub async fn definition(&mut self, store: &Store, view: &View) -> Definition {
+        let objects = self.objects(store).await;
+        Definition::of(&self.db, store, &objects, view).await
     }
 
     pub async fn functions(&mut self) -> Arc<Functions> {

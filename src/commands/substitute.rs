@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::parsed::{self, Parsed};
-use crate::catalog::{Objects, ViewId};
+use crate::catalog::Objects;
 use crate::db::Db;
 use crate::quote::{TableName, list};
 
@@ -39,10 +39,7 @@ impl Substitution<'_> {
         });
         let mut subqueries = HashMap::new();
         for table in named.values() {
-            let plain_view = table
-                .view_sql
-                .as_deref()
-                .filter(|sql| self.inline_views && ViewId::of_view(sql).is_none());
+            let plain_view = table.plain_view().filter(|_| self.inline_views);
             let query = match ((self.replace)(&table.name), plain_view) {
                 (Some(query), _) => query,
                 (None, Some(sql)) => self.inline(&table.name, sql, path).await?,

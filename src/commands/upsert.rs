@@ -1,6 +1,6 @@
 //! `PRAGMA ivm_upsert`: the change of a plain view, from delta tables that the user fills.
 
-use super::compile::bind;
+use super::definition::bind;
 use super::references::References;
 use super::session::Session;
 use super::substitute::Substitution;
