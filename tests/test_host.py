@@ -17,10 +17,10 @@ from tests.test_upserts import COLUMNS, assert_logged, statement, track
 
 UNSIGNED = {"allow_unsigned_extensions": True}
 VIEW = "CREATE TABLE t AS FROM range(3) r(k); CREATE MATERIALIZED VIEW v AS SELECT sum(k) FROM t"
-# A refresh of this view takes minutes once `t` has a 9.
+# The first refresh of this view takes hours.
 SLOW = (
-    "CREATE TABLE t AS SELECT 0 AS k; CREATE MATERIALIZED VIEW v {} AS "
-    "SELECT sum(hash(i)) FROM t, range(k * 10_000_000_000) r(i); INSERT INTO t VALUES (9)"
+    "CREATE TABLE t (k INT); CREATE MATERIALIZED VIEW v {} AS SELECT sum(hash(k, i)) "
+    "FROM t, range(10_000_000_000_000) r(i); INSERT INTO t VALUES (9)"
 )
 
 
@@ -150,10 +150,11 @@ def test_closing_during_a_scheduled_refresh_checkpoints_and_frees_the_file(datab
     con = connect(database)
     con.execute(SLOW.format("REFRESH EVERY '1 second'"))
     time.sleep(1.5)
+    assert scalar(con, "FROM v") is None
     con.close()
     assert os.listdir(database.parent) == [database.name]
     count = [program("duckdb"), str(database), "-csv", "-noheader", "SELECT count(*) FROM t"]
-    assert subprocess.run(count, capture_output=True, text=True).stdout == "2\n"
+    assert subprocess.run(count, capture_output=True, text=True).stdout == "1\n"
 
 
 @pytest.mark.parametrize("client", ["cli", "python"])

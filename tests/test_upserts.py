@@ -206,6 +206,9 @@ def test_a_table_in_another_database(name, tmp_path):
     con.execute(f"INSERT OR REPLACE INTO {name} VALUES (1, 5); UPDATE {name} SET n = n + 1")
     con.execute(f"COPY {name} FROM '{tmp_path / 'rows.csv'}'")
     con.sql("SELECT 9, 9").insert_into(name)
+    # Unqualified names do not start to resolve in the other database.
+    with pytest.raises(duckdb.CatalogException):
+        con.execute(f"INSERT INTO {name} FROM copy")
     con.execute("USE other")
     assert rows(con, "FROM t") == ["(1, 6)", "(8, 8)", "(9, 9)"]
     assert_logged(con, "t", "k, n")

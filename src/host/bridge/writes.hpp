@@ -251,7 +251,15 @@ void bridge_extend_path(Unbound *unbound, duckdb_v2_str catalog, duckdb_v2_str s
 	auto extended = make_shared_ptr<CatalogSearchPath>(context);
 	extended->paths = usual.paths;
 	extended->set_paths = usual.set_paths;
-	extended->paths.emplace_back(Identifier(Text(catalog)), Identifier(Text(schema)));
+	// Under its own name the entry would change what `catalog.table` means, so the transaction learns another.
+	const Identifier alias("__openivm_" + Text(catalog));
+	extended->paths.emplace_back(alias, Identifier(Text(schema)));
+	if (auto database = FindDatabase(context, Identifier(Text(catalog)))) {
+		auto &transaction = *context.transaction.current_transaction;
+		lock_guard<mutex> lock(transaction.referenced_database_lock);
+		// Looking up the table has made the transaction hold the database.
+		transaction.used_databases.insert_or_assign(alias, std::ref(*database));
+	}
 	unbound->binder.entry_retriever.search_path = std::move(extended);
 }
 }
