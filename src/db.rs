@@ -122,6 +122,8 @@ pub trait Session: Send + Sync {
     fn overtaken(&self, catalog: &str) -> bool;
     /// See [`Db::search_path`].
     fn search_path(&self) -> Vec<(String, String)>;
+    /// See [`Db::revisit`].
+    fn revisit(&self);
     /// See [`Db::background`].
     fn background(&self) -> Arc<dyn Background>;
     /// The memory of this DuckDB instance.
@@ -243,6 +245,11 @@ impl Db {
     /// transaction is the command's own. Each database then commits by itself, at the end.
     pub fn next_transaction(&self) {
         self.mailbox.lock().moving_on = true;
+    }
+
+    /// Has `commands::opened` run again when the transaction has ended, however it ends.
+    pub fn revisit(&self) {
+        self.session.revisit();
     }
 
     /// From now on, DDL that names a table, view or schema called `name`, wherever it is, becomes

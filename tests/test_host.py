@@ -19,8 +19,8 @@ UNSIGNED = {"allow_unsigned_extensions": True}
 VIEW = "CREATE TABLE t AS FROM range(3) r(k); CREATE MATERIALIZED VIEW v AS SELECT sum(k) FROM t"
 # The first refresh of this view takes hours.
 SLOW = (
-    "CREATE TABLE t (k INT); CREATE MATERIALIZED VIEW v {} AS SELECT sum(hash(k, i)) "
-    "FROM t, range(10_000_000_000_000) r(i); INSERT INTO t VALUES (9)"
+    "CREATE TABLE t (k BIGINT); CREATE MATERIALIZED VIEW v {} AS "
+    "SELECT sum(hash(a.k, b.k, c.k)) FROM t a, t b, t c; INSERT INTO t FROM range(30000)"
 )
 
 
@@ -142,7 +142,7 @@ def test_a_command_that_waits_for_its_turn_can_be_interrupted():
             cursor.interrupt()
             thread.join(0.05)
     assert errors == [duckdb.InterruptException] * 2
-    con.execute("DELETE FROM t; REFRESH MATERIALIZED VIEW v")
+    con.execute("DELETE FROM t; REFRESH MATERIALIZED VIEW v FULL")
     assert scalar(con, "FROM v") is None
 
 
@@ -154,7 +154,7 @@ def test_closing_during_a_scheduled_refresh_checkpoints_and_frees_the_file(datab
     con.close()
     assert os.listdir(database.parent) == [database.name]
     count = [program("duckdb"), str(database), "-csv", "-noheader", "SELECT count(*) FROM t"]
-    assert subprocess.run(count, capture_output=True, text=True).stdout == "1\n"
+    assert subprocess.run(count, capture_output=True, text=True).stdout == "30000\n"
 
 
 @pytest.mark.parametrize("client", ["cli", "python"])

@@ -182,6 +182,12 @@ impl Session for Loan {
         client.map_or_else(Vec::new, |client| unsafe { search_path(client.context) })
     }
 
+    fn revisit(&self) {
+        if let Some(client) = *self.client.lock() {
+            unsafe { bridge_revisit(client.context) }
+        }
+    }
+
     fn background(&self) -> Arc<dyn Background> {
         self.instance.door.clone()
     }

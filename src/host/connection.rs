@@ -293,10 +293,10 @@ unsafe extern "C" fn openivm_statement_end(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn openivm_query_end(connection: &mut Connection, attached: bool) {
+extern "C" fn openivm_query_end(connection: &mut Connection, revisit: bool) {
     hook(|| {
         connection.run = None;
-        if attached {
+        if revisit {
             connection.instance.opened();
         }
     });

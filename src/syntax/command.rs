@@ -169,9 +169,10 @@ pub enum Action {
         /// The view.
         name: Name,
     },
-    /// `CREATE TABLE` with foreign keys
+    /// `CREATE TABLE` with foreign keys, or `CREATE TRIGGER ... FOR EACH ROW`. Our triggers go
+    /// with neither.
     Reference {
-        /// The tables that they refer to.
+        /// The tables that the keys refer to, or that of the trigger.
         parents: Vec<Name>,
     },
 }

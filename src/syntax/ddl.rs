@@ -22,6 +22,13 @@ pub fn parse(cursor: &mut Cursor<'_>) -> Option<Action> {
         }
         return (!parents.is_empty()).then_some(Action::Reference { parents });
     }
+    if cursor.eat("CREATE TRIGGER") || cursor.eat("CREATE OR REPLACE TRIGGER") {
+        let table = cursor.seek("ON").then(|| cursor.name())?.ok()?;
+        let parents = vec![table];
+        return cursor
+            .seek("FOR EACH ROW")
+            .then_some(Action::Reference { parents });
+    }
     let kind = ["DROP TABLE", "DROP VIEW", "DROP SCHEMA"]
         .into_iter()
         .find(|words| cursor.eat(words))?;

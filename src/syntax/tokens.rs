@@ -75,9 +75,9 @@ impl<'a> Cursor<'a> {
         found
     }
 
-    /// Passes over everything up to and including the next `word`, if there is one.
-    pub fn seek(&mut self, word: &str) -> bool {
-        while !self.eat(word) {
+    /// Passes over everything up to and including the next `words`, if they occur.
+    pub fn seek(&mut self, words: &str) -> bool {
+        while !self.eat(words) {
             let [_, rest @ ..] = self.tokens else {
                 return false;
             };

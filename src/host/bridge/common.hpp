@@ -22,7 +22,7 @@ RustConnection *openivm_connection_new(RustInstance *);
 void openivm_connection_drop(RustConnection *, bool was_last);
 void openivm_query_begin(RustConnection *);
 void openivm_statement_end(RustConnection *, bool finished, ColumnDataCollection *rows);
-void openivm_query_end(RustConnection *, bool attached);
+void openivm_query_end(RustConnection *, bool revisit);
 void openivm_before_binding(ClientContext *, void *unbound, const Records *parts, bool ours);
 SQLStatement *openivm_claim(RustInstance *, ClientContext *, duckdb_v2_str sql);
 }

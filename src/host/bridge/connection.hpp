@@ -99,7 +99,7 @@ struct State final : ClientContextState {
 	}
 
 	void QueryEnd(ClientContext &context) override {
-		openivm_query_end(rust, !context.transaction.HasActiveTransaction() && std::exchange(attached, false));
+		openivm_query_end(rust, !context.transaction.HasActiveTransaction() && std::exchange(revisit, false));
 	}
 
 	RebindQueryInfo OnRebindPreparedStatement(ClientContext &context, BindPreparedStatementCallbackInfo &,
@@ -120,8 +120,8 @@ struct State final : ClientContextState {
 	unique_ptr<PhysicalOperator> collector;
 	KeptPlan *preparing = nullptr;
 	KeptPlan *executing = nullptr;
-	// Whether the transaction has run ATTACH.
-	bool attached = false;
+	// Whether the commands want to look at the databases once the transaction has ended, as after ATTACH.
+	bool revisit = false;
 	// Whether this was the last connection to close, background ones aside.
 	bool was_last = false;
 };
@@ -157,6 +157,10 @@ void bridge_schedule(ClientContext *context, SQLStatement *statement, bool hidde
 	query.next_statement = hidden ? 0 : 1;
 	query.statements[query.next_statement].reset(statement);
 	State::Find(*context)->hidden = hidden;
+}
+
+void bridge_revisit(ClientContext *context) noexcept {
+	State::Find(*context)->revisit = true;
 }
 
 // Takes the next part out of a statement that DuckDB's parser has split into several.

@@ -7,7 +7,7 @@ namespace {
 
 void BeforeBinding(PlannerExtensionInput &input, SQLStatement &statement) {
 	if (statement.type == StatementType::ATTACH_STATEMENT) {
-		State::Of(input.context, static_cast<InstanceInfo &>(*input.info).rust).attached = true;
+		State::Of(input.context, static_cast<InstanceInfo &>(*input.info).rust).revisit = true;
 	}
 	auto state = State::Find(input.context);
 	OfferWrites(input.binder, statement, state && state->hidden);
