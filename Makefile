@@ -17,7 +17,7 @@ VENV := configure/venv
 DUCKDB ?= $(VENV)/bin/duckdb
 RELEASE := build/release/openivm.duckdb_extension
 
-.PHONY: memcheck all configure debug release install demo tools test test-unit test-sql test-python lint bench wheel clean
+.PHONY: memcheck all configure debug release install demo tools test test-unit test-sql test-python test-ducklake lint bench wheel clean
 all: release
 
 # DuckDB's CLI and Python module, of the version that the extension is for.
@@ -53,7 +53,7 @@ $(VENV)/tools: tests/requirements.txt $(VENV)/configured
 
 # docs/testing.md describes the targets from here on.
 OPENIVM_EXTENSION ?= build/debug/openivm.duckdb_extension
-test: test-unit test-sql test-python
+test: test-unit test-sql test-python test-ducklake
 
 test-unit:
 	cargo test
@@ -63,6 +63,16 @@ test-sql: debug configure
 
 test-python: debug tools
 	OPENIVM_EXTENSION=$(OPENIVM_EXTENSION) $(VENV)/bin/python -m pytest $(ARGS)
+
+# DuckLake needs another DuckDB, and so another environment.
+LAKE_VENV := configure/ducklake
+test-ducklake: $(LAKE_VENV)/configured
+	cargo build --example lake-adapter
+	LAKE_ADAPTER=$(CARGO_TARGET_DIR)/debug/examples/lake-adapter $(LAKE_VENV)/bin/python -m pytest tests/ducklake $(ARGS)
+$(LAKE_VENV)/configured: tests/ducklake/requirements.txt
+	$(PYTHON) -m venv $(LAKE_VENV)
+	$(LAKE_VENV)/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
 
 lint: tools
 	cargo fmt --all --check

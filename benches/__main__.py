@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import overheads, speedups
+from . import files, overheads, speedups
 from .clients import CLIENTS
 from .report import Options, Report
 
@@ -19,6 +19,7 @@ _FUNCTIONS: list[Callable[[Options], Report]] = [
     speedups.events,
     speedups.operators,
     speedups.curve,
+    files.files,
     overheads.idle,
     overheads.endurance,
     overheads.writes,

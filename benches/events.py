@@ -84,7 +84,7 @@ class Events:
     def database(self, folder: Path) -> Path:
         """The tables `events`, `users` (a tenth of whom are missing) and hourly `rates`."""
         tables = f"""
-            CREATE TABLE events AS {self._rows(0, self.size)};
+            CREATE TABLE events AS {self.rows(0, self.size)};
             CREATE TABLE users AS SELECT i AS user_id, 'country ' || hash(i) % 50 AS country
                 FROM range({self.users}) AS _(i) WHERE i % 10 <> 0;
             CREATE TABLE rates AS
@@ -96,7 +96,7 @@ class Events:
 
     def append(self, fraction: float) -> list[str]:
         first, self.next = self.next, self.next + self._count(fraction)
-        return [f"INSERT INTO events {self._rows(first, self.next)}"]
+        return [f"INSERT INTO events {self.rows(first, self.next)}"]
 
     def slide(self, fraction: float) -> list[str]:
         """New events arrive, the oldest leave, and some users move."""
@@ -111,7 +111,7 @@ class Events:
     def _count(self, fraction: float) -> int:
         return max(1, round(self.size * fraction))
 
-    def _rows(self, first: int, end: int) -> str:
+    def rows(self, first: int, end: int) -> str:
         apart = 365 * 86_400_000_000 // self.size
         return f"""
             SELECT i AS id, TIMESTAMP '2024-01-01' + to_microseconds(i * {apart}) AS ts,

@@ -1,6 +1,9 @@
 //! What changed in a source. Every kind of source is a [`Capture`].
 
 mod difference;
+mod ducklake;
+mod external;
+mod files;
 mod log;
 mod probe;
 mod triggers;
@@ -13,6 +16,9 @@ use crate::plan::{Relation, Source, Unsupported};
 use crate::quote::TableName;
 use crate::rewrite::{Facts, Input};
 pub use difference::{Column, difference};
+pub use ducklake::LakeTable;
+pub use external::{External, Outside, Place, Schema};
+pub use files::{FILE_INDEX, Files};
 pub use log::Log;
 pub use probe::Probe;
 
@@ -40,6 +46,10 @@ pub struct Pending {
     pub position: i64,
     /// Which of a log's rows those after `position` are.
     pub span: Span,
+    /// Whether the source has other columns now, so that the view must be compiled again.
+    pub reshaped: bool,
+    /// For a source that can change during a refresh, how to read it as it was found.
+    pub pinned: Option<Input>,
 }
 
 /// The pending part of a log, by the simplest test that finds it.
@@ -105,13 +115,18 @@ impl Bookkeeping {
 }
 
 /// Starts to record the changes to `sources` for `view`, which is about to be loaded from them.
-pub async fn start(site: Site<'_>, view: ViewId, sources: &[Capture]) {
+/// Gives the inputs to load it from.
+pub async fn start(site: Site<'_>, view: ViewId, sources: &[Capture]) -> Vec<Input> {
     let Site { db, store, .. } = site;
-    let mut overtaken = Vec::new();
+    let (mut overtaken, mut inputs) = (Vec::new(), Vec::new());
     for source in sources {
-        if source.install(site, view).await {
-            overtaken.extend(source.log());
-        }
+        inputs.push(match source {
+            Capture::Log(log) => {
+                overtaken.extend(log.install(site, view).await.then_some(log));
+                Input::default()
+            }
+            Capture::External(external) => external.install(site, view).await,
+        });
     }
     let logs: Vec<_> = sources
         .iter()
@@ -127,6 +142,13 @@ pub async fn start(site: Site<'_>, view: ViewId, sources: &[Capture]) {
     overtaken
         .iter()
         .for_each(|log| log.mark(db, &store.catalog));
+    inputs
+}
+
+/// The inputs from which to recompute a view that is about to consume `pending`.
+pub fn contents(pending: &[Pending]) -> Vec<Input> {
+    let input = |pending: &Pending| pending.pinned.clone().unwrap_or_default();
+    pending.iter().map(input).collect()
 }
 
 /// How one view learns of the changes to one source. It is part of the view's stored record.
@@ -134,6 +156,8 @@ pub async fn start(site: Site<'_>, view: ViewId, sources: &[Capture]) {
 pub enum Capture {
     /// A table of the view's own database.
     Log(Log),
+    /// Files, or a table of a DuckLake.
+    External(External),
 }
 
 impl Capture {
@@ -142,6 +166,9 @@ impl Capture {
         match &source.relation {
             Relation::Table(table) => {
                 Log::plan(site, table, &source.columns, earlier).map(Self::Log)
+            }
+            Relation::External(description) => {
+                External::plan(description, &source.columns, earlier.len()).map(Self::External)
             }
         }
     }
@@ -155,6 +182,15 @@ impl Capture {
     pub fn log(&self) -> Option<&Log> {
         match self {
             Self::Log(log) => Some(log),
+            Self::External(_) => None,
+        }
+    }
+
+    /// The source, if it is outside the view's database.
+    pub fn external(&self) -> Option<&External> {
+        match self {
+            Self::Log(_) => None,
+            Self::External(external) => Some(external),
         }
     }
 
@@ -162,6 +198,7 @@ impl Capture {
     pub fn facts(&self, site: Site<'_>, all: &[Self]) -> Facts {
         match self {
             Self::Log(log) => log.facts(site, all),
+            Self::External(_) => Facts::default(),
         }
     }
 
@@ -169,21 +206,15 @@ impl Capture {
     pub async fn count(&self, db: &Db, store: &Store) -> u64 {
         match self {
             Self::Log(log) => log.count(db, store).await,
+            Self::External(external) => external.count(db).await,
         }
     }
 
-    /// Why changes may have gone unrecorded since [`Self::install`].
-    pub async fn fault(&self, site: Site<'_>) -> Option<String> {
+    /// Why changes may have gone unrecorded since [`start`].
+    pub async fn fault(&self, site: Site<'_>, view: ViewId) -> Option<String> {
         match self {
             Self::Log(log) => log.fault(site).await,
-        }
-    }
-
-    /// Starts to record changes for `view`, which is about to be loaded, or mends the recording.
-    /// Tells whether a write may have committed that is neither visible nor recorded.
-    async fn install(&self, site: Site<'_>, view: ViewId) -> bool {
-        match self {
-            Self::Log(log) => log.install(site, view).await,
+            Self::External(external) => external.fault(site, view),
         }
     }
 
@@ -191,6 +222,9 @@ impl Capture {
     pub async fn uninstall(&self, site: Site<'_>, view: ViewId, kept: &[Self]) {
         match self {
             Self::Log(log) => log.uninstall(site, view, kept).await,
+            Self::External(external) => {
+                external.uninstall(site, view, kept.iter().filter_map(Self::external))
+            }
         }
     }
 
@@ -198,6 +232,7 @@ impl Capture {
     pub fn input(&self, catalog: &str, pending: &Pending, position: &str) -> Input {
         match self {
             Self::Log(log) => log.input(catalog, pending, position),
+            Self::External(_) => pending.pinned.clone().unwrap_or_default(),
         }
     }
 
@@ -227,6 +262,7 @@ impl Capture {
     pub fn label(&self) -> String {
         match self {
             Self::Log(log) => log.table.label(),
+            Self::External(external) => external.label(),
         }
     }
 }

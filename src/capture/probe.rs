@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use parking_lot::Mutex;
+
+use super::external::Advance;
 use super::log::{BATCH, IMAGE, Log, MARKER};
 use super::{Bookkeeping, Capture, Pending, Span};
 use crate::catalog::cursors::{self, NO_VIEW};
@@ -53,6 +56,9 @@ impl LogState {
 pub struct Probe {
     catalog: String,
     logs: HashMap<String, LogState>,
+    may_write: bool,
+    /// What each view's surveys have left to store, by the source's place among the view's.
+    advances: Mutex<HashMap<(ViewId, usize), Advance>>,
     generations: HashMap<ViewId, i64>,
 }
 
@@ -131,6 +137,8 @@ impl Probe {
         }
         Self {
             catalog: store.catalog.clone(),
+            may_write: !with_unlogged && !store.read_only,
+            advances: Mutex::default(),
             generations,
             logs: logs
                 .iter()
@@ -148,9 +156,18 @@ impl Probe {
     /// What `view` has not consumed of each of its `sources`.
     pub async fn pending(&self, db: &Db, view: ViewId, sources: &[Capture]) -> Vec<Pending> {
         let mut pending = Vec::new();
-        for source in sources {
+        for (i, source) in sources.iter().enumerate() {
             pending.push(match source {
                 Capture::Log(log) => self.pending_in(db, view, log).await,
+                Capture::External(external) => {
+                    let (pending, advance) = external
+                        .pending(db, &self.catalog, view, self.may_write)
+                        .await;
+                    self.advances
+                        .lock()
+                        .extend(advance.map(|advance| ((view, i), advance)));
+                    pending
+                }
             });
         }
         pending
@@ -171,6 +188,7 @@ impl Probe {
             distrust: None,
             position: state.cursor(view),
             span: state.span(view),
+            ..Pending::default()
         };
         if rows(MARKER) > 0 {
             pending.distrust = Some(format!(
@@ -196,6 +214,11 @@ impl Probe {
     /// Adds the writes that mark all as consumed by `view`, and drop what every view has consumed.
     /// Unless `claim` is set, a source with nothing pending is left alone.
     pub fn consume(&self, books: &mut Bookkeeping, view: ViewId, sources: &[Capture], claim: bool) {
+        for i in 0..sources.len() {
+            if let Some(advance) = self.advances.lock().remove(&(view, i)) {
+                advance.store(books);
+            }
+        }
         let logs = sources
             .iter()
             .filter_map(Capture::log)

@@ -13,6 +13,7 @@ use super::cost::Ledger;
 use super::definition::{Definition, bind};
 use super::references::References;
 use super::session::Session;
+use super::stand_ins::StandIns;
 use super::{Result, facts, on_read};
 use crate::capture::{Capture, Pending, Site};
 use crate::catalog::{Objects, Refresh, Store, View, ViewId};
@@ -97,13 +98,40 @@ impl Compiled {
 
     /// Compiles `record`, which may be new or changed. With no facts, it gets fresh ones.
     pub async fn new(session: &mut Session, store: &Store, record: &View) -> Result<Arc<Self>> {
+        // Detecting the columns of files is slow, and a refresh checks them unless it rebuilds.
+        if !record.facts.is_empty()
+            && record
+                .sources
+                .iter()
+                .any(|source| source.external().is_some())
+        {
+            let compiled = Self::trusting(session, store, record, &record.sources).await?;
+            if compiled.stale.is_none() {
+                return Ok(compiled);
+            }
+        }
+        Self::trusting(session, store, record, &[]).await
+    }
+
+    /// As [`Self::new`], given that the sources in `known` have the columns that they had.
+    async fn trusting(
+        session: &mut Session,
+        store: &Store,
+        record: &View,
+        known: &[Capture],
+    ) -> Result<Arc<Self>> {
         let db = &session.db.clone();
         let objects = session.objects(store).await;
         let definition = Definition::of(db, store, &objects, record).await;
 
         let entered = definition.enter(db, record).await?;
-        let columns = definition.describe(db, record).await;
-        let json = bind(db, &definition.query).await?;
+        let stand_ins = StandIns {
+            db,
+            objects: &objects,
+            path: &definition.path,
+            known,
+        };
+        let (columns, json) = stand_ins.describe_and_bind(&definition, record).await?;
         let earlier = Self::latest(db, store, record.id).filter(|earlier| {
             let Analysis {
                 json: earlier_json,
@@ -270,7 +298,13 @@ impl Analysis {
             {
                 references.add(table);
             }
-            inlined_json = Some(bind(&session.db, &inlined).await?);
+            let stand_ins = StandIns {
+                db: &session.db,
+                objects,
+                path: &definition.path,
+                known: &[],
+            };
+            inlined_json = Some(stand_ins.bind(&inlined).await?);
         }
         let query = match (&references.unstable, inlined_json.as_ref().unwrap_or(&json)) {
             (Some(reason), _) => Err(Unsupported(reason.clone())),
@@ -318,7 +352,7 @@ async fn maintain(
     let _settings = view.environment.for_program(site.db)?;
     let mut fault = None;
     for source in &sources {
-        fault = fault.or(source.fault(site).await);
+        fault = fault.or(source.fault(site, view.id).await);
     }
     if fault.is_some() || view.sources != sources || !facts::hold(site, &sources, &view.facts) {
         view.facts = facts::gather(site, query, &sources).await;

@@ -67,7 +67,8 @@ impl Definition {
         let entered = self.enter(db, view).await?;
         let sql = format!(
             "SELECT plan->>'error_message' FROM (SELECT json_serialize_plan({}, optimize := false) AS plan) \
-             WHERE (plan->>'error_type') NOT IN ('not implemented', 'serialization')",
+             WHERE (plan->>'error_type') NOT IN ('not implemented', 'serialization') \
+             AND (plan->>'error_message') NOT LIKE '%does not support serialization'",
             literal(&self.rows(&view.aliases))
         );
         let failure = db.query(&sql).await.pop().map(|row| row.text(0).to_owned());
@@ -125,6 +126,9 @@ pub async fn bind(db: &Db, query: &str) -> Result<Result<String, Unsupported>> {
         {
             message if message.contains("type MULTI") => {
                 "the columns of a PIVOT with no IN list depend on the data".into()
+            }
+            message if message.contains("CSVReaderSerialize") || message.contains("'LOGICAL_GET'") => {
+                "changes to what the query reads are not tracked: it calls a table function, or reads files through a macro".into()
             }
             message => format!("DuckDB does not show the query's plan: {message}"),
         },

@@ -66,6 +66,10 @@ pub fn may_have_grown(compiled: &Compiled, pending: &[Pending]) -> bool {
 /// Why the view's statistics no longer fit, as when it was created on empty tables.
 pub async fn outgrown(db: &Db, store: &Store, view: &View) -> Option<String> {
     for (source, facts) in view.sources.iter().zip(&view.facts) {
+        // Counting files would cost more than the refresh.
+        if source.log().is_none() {
+            continue;
+        }
         let rows = source.count(db, store).await;
         if rows > SMALL_SOURCE.max(GROWTH * facts.rows) {
             return Some(format!(

@@ -182,7 +182,9 @@ pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
     match (decision, &compiled.program) {
         (Decision::Rerun(reason), _) => {
             add("reason", &reason);
-            for (table, rows) in super::install::loads(&store, &compiled) {
+            for (table, rows) in
+                super::install::loads(&store, &compiled, &crate::capture::contents(&pending))
+            {
                 add(
                     "sql",
                     &format!("DELETE FROM {table}; INSERT INTO {table} {rows}"),

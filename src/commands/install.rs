@@ -7,7 +7,7 @@ use super::compile::Compiled;
 use super::cost;
 use super::session::{Session, writable};
 use super::{Result, on_read};
-use crate::capture::{self, Capture, Log, Site};
+use crate::capture::{self, Capture, Log, Pending, Site};
 use crate::catalog::{Refresh, Store, View, ViewId};
 use crate::db::Db;
 use crate::quote::{TableName, ident, list, literal};
@@ -129,13 +129,13 @@ pub async fn install(
     let objects = session.objects(store).await;
     let (db, site) = (&session.db, session.site(store, &objects));
     store.prepare(db);
-    capture::start(site, view.id, &view.sources).await;
+    let inputs = capture::start(site, view.id, &view.sources).await;
     let old = store.get(view.id);
     for table in old.iter().flat_map(|old| &old.tables) {
         db.queue(format!("DROP TABLE IF EXISTS {}", store.table(table)));
     }
     let started = Instant::now();
-    fill(db, store, compiled, |table, rows| {
+    fill(db, store, compiled, &inputs, |table, rows| {
         db.queue(format!("CREATE TABLE {table} AS {rows}"))
     })
     .await?;
@@ -166,10 +166,10 @@ pub async fn release(
 }
 
 /// The query that fills each of the view's tables, in order.
-pub fn loads(store: &Store, compiled: &Compiled) -> Vec<(TableName, String)> {
+pub fn loads(store: &Store, compiled: &Compiled, inputs: &[Input]) -> Vec<(TableName, String)> {
     let view = &compiled.view;
     match &compiled.program {
-        Some(program) => program.load(&vec![Input::default(); view.sources.len()]),
+        Some(program) => program.load(inputs),
         None => vec![(
             store.table(&view.tables[0]),
             compiled.definition.rows(positions(view)),
@@ -182,10 +182,11 @@ async fn fill(
     db: &Db,
     store: &Store,
     compiled: &Compiled,
+    inputs: &[Input],
     write: impl Fn(&TableName, &str),
 ) -> Result<()> {
     let write_all = || {
-        loads(store, compiled)
+        loads(store, compiled, inputs)
             .iter()
             .for_each(|(table, rows)| write(table, rows))
     };
@@ -213,7 +214,13 @@ pub fn logs_above<'a>(store: &'a Store, view: &View) -> Vec<&'a Log> {
 }
 
 /// Recomputes the view's rows. The views above see only the difference.
-pub async fn reload(db: &Db, store: &Store, compiled: &Compiled) -> Result<()> {
+pub async fn reload(
+    db: &Db,
+    store: &Store,
+    compiled: &Compiled,
+    pending: &[Pending],
+) -> Result<()> {
+    let inputs = capture::contents(pending);
     let (view, logs) = (&compiled.view, logs_above(store, &compiled.view));
     let counts = view
         .tables
@@ -229,7 +236,7 @@ pub async fn reload(db: &Db, store: &Store, compiled: &Compiled) -> Result<()> {
             .position(|table| table == name)
             .is_some_and(|i| counts.int(i) >= LARGE_TABLE)
     };
-    fill(db, store, compiled, |table, rows| {
+    fill(db, store, compiled, &inputs, |table, rows| {
         if is_large(&table.name) && !logs.iter().any(|log| log.table.name == table.name) {
             db.queue(format!("CREATE OR REPLACE TABLE {table} AS {rows}"));
         } else {

@@ -17,6 +17,7 @@ mod references;
 mod refresh;
 mod schedule;
 mod session;
+mod stand_ins;
 mod substitute;
 mod upsert;
 

@@ -184,6 +184,26 @@ async fn refresh(
         return Ok(outcome(None, None, 0));
     }
     writable(store)?;
+    if let Some(Pending {
+        distrust: Some(why),
+        ..
+    }) = pending.iter().find(|pending| pending.reshaped)
+    {
+        if method == Some(Method::Incremental) {
+            return Err(refuse(why));
+        }
+        let fresh = Compiled::new(
+            session,
+            store,
+            &View {
+                facts: Vec::new(),
+                ..(*view).clone()
+            },
+        )
+        .await?;
+        rebuild(session, store, &fresh).await?;
+        return Ok(outcome(Some(Strategy::Full), Some(why.clone()), 0));
+    }
     let may_rerun = matches!(decision, Decision::Rerun(_))
         || method.is_none()
             && session.settings.adaptive_refresh
@@ -232,7 +252,7 @@ async fn refresh(
             return Err(refuse(&reason));
         }
         (Decision::Rerun(reason), _) => {
-            reload(db, store, &compiled).await?;
+            reload(db, store, &compiled, &pending).await?;
             (
                 compiled.rerun_as(&session.settings, store, method),
                 Some(reason),

@@ -52,7 +52,7 @@ impl Substitution<'_> {
         tree.walk(&mut |node| {
             let Some(table) = named
                 .get(&parsed::path(node))
-                .filter(|_| node["type"] == "BASE_TABLE")
+                .filter(|_| node["type"] == "BASE_TABLE" && node["at_clause"].is_null())
             else {
                 return;
             };
@@ -91,7 +91,8 @@ impl Substitution<'_> {
         path: &[(String, String)],
     ) -> Option<String> {
         let path = parsed::view_path(view, path);
-        let body = Box::pin(self.apply(parsed::split_view(sql).1, &path)).await?;
+        let query = parsed::split_view(sql).1.trim_end_matches(';');
+        let body = Box::pin(self.apply(query, &path)).await?;
         let columns = self.db.query(&format!("DESCRIBE FROM {view}")).await;
         let names = list(columns.iter().map(|row| crate::quote::ident(row.text(0))));
         Some(format!("SELECT * FROM ({body}) AS openivm_query({names})"))

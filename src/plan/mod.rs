@@ -8,12 +8,14 @@ mod lower;
 mod node;
 pub(crate) mod passes;
 pub(crate) mod print;
+mod stand_in;
 mod types;
 
 pub(crate) use analysis::{KeyPair, key_pairs, sharpen};
 pub(crate) use expr::{Call, Col, ColSet, DISTINCT, Expr, Frame, Items, NOT_DISTINCT, Op, SortKey};
 pub use lower::lower;
 pub(crate) use node::{Domain, Hoisted, MatchKind, Node, Origin, Plan, defined};
+pub use stand_in::stand_in;
 pub use types::Type;
 
 use crate::quote::TableName;
@@ -43,6 +45,9 @@ impl Unsupported {
 pub enum Relation {
     /// A table.
     Table(TableName),
+    /// Anything else, by the description given to [`stand_in`]. A program reads it only through
+    /// the contents that it is handed.
+    External(String),
 }
 
 /// A relation with the columns that the query uses.

@@ -110,8 +110,10 @@ fn source_name(sources: &[Source], origin: &Origin, catalog: &str) -> String {
     let Origin::Source(source) = origin else {
         return String::new();
     };
-    let Relation::Table(table) = &sources[*source].relation;
-    table.relative_to(catalog).to_string()
+    match &sources[*source].relation {
+        Relation::Table(table) => table.relative_to(catalog).to_string(),
+        Relation::External(_) => sources[*source].absent(),
+    }
 }
 
 impl Change {

@@ -4,6 +4,7 @@ use super::constant::{ty, typed_value};
 use super::expr::function_name;
 use super::{Json, Lowering, Result, at, list, malformed, number, word};
 use crate::plan::print::constant_sql;
+use crate::plan::stand_in;
 use crate::plan::{Col, Expr, Node, Origin, Output, Plan, Relation, Type, Unsupported, defined};
 use crate::quote::TableName;
 use std::sync::Arc;
@@ -34,11 +35,11 @@ fn positions(json: &Json) -> Vec<&Json> {
         .collect()
 }
 
-fn scan(json: &Json, origin: Origin) -> Result<Output> {
+fn scan(json: &Json, names: &[Json], origin: Origin) -> Result<Output> {
     let field = |position: &Json| -> Result<(Col, Arc<str>)> {
         Ok(
             match (
-                at(list(&json["names"]), position),
+                at(names, position),
                 at(list(&json["returned_types"]), position),
             ) {
                 (Ok(name), Ok(type_json)) => (Col::new(ty(&type_json)?), word(&name).into()),
@@ -81,7 +82,17 @@ impl Lowering {
                     schema,
                     name,
                 }));
-                scan(json, Origin::Source(self.relations.len() - 1))
+                let origin = Origin::Source(self.relations.len() - 1);
+                scan(json, list(&json["names"]), origin)
+            }
+            stand_in::FUNCTION
+                if let Some((description, names)) =
+                    stand_in::label(word(&json["parameters"][0]["value"])) =>
+            {
+                self.relations.push(Relation::External(description));
+                let names = [VIRTUAL_COLUMN.to_owned()].into_iter().chain(names);
+                let names: Vec<_> = names.map(Json::String).collect();
+                scan(json, &names, Origin::Source(self.relations.len() - 1))
             }
             name @ ("range" | "generate_series" | "unnest") => self.generator(json, name),
             name => Err(Unsupported(format!(

@@ -1,0 +1,348 @@
+//! A query with stand-ins for its files and DuckLake tables, so that DuckDB will show its plan.
+
+use serde_json::Value;
+
+use super::Result;
+use super::definition::{Definition, bind};
+use super::parsed::{self, Parsed};
+use super::substitute::Substitution;
+use crate::capture::{Capture, FILE_INDEX, Files, LakeTable, Outside, Place, Schema};
+use crate::catalog::{Objects, View};
+use crate::db::Db;
+use crate::plan::{Unsupported, stand_in};
+
+/// The virtual columns of readers and of DuckLake tables.
+const VIRTUAL: &[&str] = &[
+    "filename",
+    "file_row_number",
+    FILE_INDEX,
+    "rowid",
+    "snapshot_id",
+];
+
+/// Where the names of a query resolve, and what is known of its sources.
+pub struct StandIns<'a> {
+    pub db: &'a Db,
+    pub objects: &'a Objects,
+    pub path: &'a [(String, String)],
+    /// The columns of these are taken on trust, since detecting them is slow. A refresh checks them.
+    pub known: &'a [Capture],
+}
+
+/// One occurrence of a source, in the `FROM` clause of one `SELECT`.
+struct Occurrence {
+    node: Value,
+    /// The names of [`VIRTUAL`] that the `SELECT` mentions.
+    mentioned: Vec<&'static str>,
+}
+
+impl StandIns<'_> {
+    /// The columns of `view`, and the plan of its query or why there is none.
+    pub async fn describe_and_bind(
+        &self,
+        definition: &Definition,
+        view: &View,
+    ) -> Result<(Schema, Result<String, Unsupported>)> {
+        if !self.known.is_empty()
+            && let Ok(Some(query)) = self.apply(&definition.query).await
+            && let Ok(json) = bind(self.db, &query).await?
+        {
+            let rewritten = Definition {
+                query,
+                ..definition.clone()
+            };
+            if rewritten.describe(self.db, view).await == view.columns {
+                return Ok((view.columns.clone(), Ok(json)));
+            }
+        }
+        let columns = definition.describe(self.db, view).await;
+        Ok((columns, self.bind(&definition.query).await?))
+    }
+
+    /// The plan of `query`, or why there is none.
+    pub async fn bind(&self, query: &str) -> Result<Result<String, Unsupported>> {
+        let json = bind(self.db, query).await?;
+        if json
+            .as_ref()
+            .is_ok_and(|json| !json.contains("ducklake_scan"))
+        {
+            return Ok(json);
+        }
+        match self.apply(query).await {
+            Ok(Some(query)) => bind(self.db, &query).await,
+            Ok(None) => Ok(json),
+            Err(reason) => Ok(Err(reason)),
+        }
+    }
+
+    /// The rewritten `query`, or `None` if it has no such source.
+    async fn apply(&self, query: &str) -> Result<Option<String>, Unsupported> {
+        let inlining = Substitution {
+            db: self.db,
+            objects: self.objects,
+            replace: &|_| None,
+            rename: &|name| Some(name.clone()),
+            inline_views: true,
+        };
+        let Some(query) = inlining.apply(query, self.path).await else {
+            return Ok(None);
+        };
+        let Some(mut tree) = Parsed::new(self.db, &query).await else {
+            return Ok(None);
+        };
+        let lakes = LakeTable::lakes(self.db).await;
+        let mut found = Vec::new();
+        tree.walk(&mut |node| {
+            if self.reader(node).is_some() || self.lake_table(node, &lakes).is_some() {
+                node["openivm_occurrence"] = found.len().into();
+                let (node, mentioned) = (node.clone(), Vec::new());
+                found.push(Occurrence { node, mentioned });
+            } else if node["type"] == "SELECT_NODE" {
+                let mentioned: Vec<_> =
+                    VIRTUAL.iter().filter(|name| mentions(node, name)).collect();
+                for number in occurrences(&node["from_table"]) {
+                    found[number].mentioned.extend(mentioned.iter().copied());
+                }
+            }
+        });
+        let (mut sources, mut stand_ins) = (Vec::<Outside>::new(), Vec::new());
+        sources.extend(
+            self.known
+                .iter()
+                .filter_map(|known| Some(known.external()?.source.clone())),
+        );
+        for occurrence in &found {
+            let (place, alias) = self.place(&occurrence.node, &lakes).await?;
+            let source = match sources.iter().find(|source| source.place == place) {
+                Some(source) => source.clone(),
+                None => Outside {
+                    schema: match &place {
+                        Place::Files(files) => files.schema(self.db).await?,
+                        Place::Lake(table) => table.schema(self.db).await,
+                    },
+                    place,
+                },
+            };
+            let hidden = hidden_columns(&source, &occurrence.mentioned)?;
+            let description = serde_json::to_string(&source).expect("a source is plain data");
+            let sql = stand_in(
+                &description,
+                &[source.schema.clone(), hidden.clone()].concat(),
+            );
+            let unparsed = || Unsupported(format!("DuckDB does not parse the types of {alias}"));
+            let mut node = Parsed::subquery(self.db, &sql).await.ok_or_else(unparsed)?;
+            for field in ["alias", "sample", "column_name_alias", "openivm_occurrence"] {
+                node[field] = occurrence.node[field].clone();
+            }
+            if node["alias"] == "" {
+                node["alias"] = alias.into();
+            }
+            stand_ins.push((node, hidden));
+            sources.push(source);
+        }
+        let mut outcome = Ok(());
+        tree.walk(&mut |node| {
+            if let Some(number) = node["openivm_occurrence"].as_u64() {
+                *node = stand_ins[number as usize].0.clone();
+            } else if node["type"] == "SELECT_NODE" {
+                for number in occurrences(&node["from_table"]) {
+                    let (stand_in, hidden) = &stand_ins[number];
+                    outcome = outcome.clone().and(hide(node, &stand_in["alias"], hidden));
+                }
+            }
+        });
+        outcome?;
+        Ok(match found.is_empty() {
+            true => None,
+            false => Some(tree.print(self.db).await),
+        })
+    }
+
+    /// The reader that `node` calls, if it does.
+    fn reader(&self, node: &Value) -> Option<String> {
+        if node["type"] == "TABLE_FUNCTION" {
+            let name = node["function"]["function_name"].as_str()?.to_lowercase();
+            return Files::are_read_by(&name).then_some(name);
+        }
+        let parts = parsed::path(node);
+        let is_file =
+            node["type"] == "BASE_TABLE" && self.objects.resolve(&parts, self.path).is_none();
+        is_file.then(|| Files::reader_of(&parts.join(".")).map(str::to_owned))?
+    }
+
+    fn lake_table(&self, node: &Value, lakes: &[String]) -> Option<LakeTable> {
+        let is_current = node["type"] == "BASE_TABLE" && node["at_clause"].is_null();
+        let table = self.objects.resolve(&parsed::path(node), self.path)?;
+        let is_in_lake = table.view_sql.is_none() && lakes.contains(&table.name.catalog);
+        (is_current && is_in_lake).then(|| LakeTable(table.name.clone()))
+    }
+
+    /// What `node` reads, and the name that DuckDB gives it.
+    async fn place(&self, node: &Value, lakes: &[String]) -> Result<(Place, String), Unsupported> {
+        if let Some(table) = self.lake_table(node, lakes) {
+            let alias = table.0.name.clone();
+            return Ok((Place::Lake(table), alias));
+        }
+        let function = self.reader(node).unwrap_or_default();
+        let refuse = |why: &str| Unsupported(format!("{function} is rerun, because {why}"));
+        if node["type"] == "BASE_TABLE" {
+            let path = parsed::path(node).join(".");
+            let file = path.rsplit('/').next().unwrap_or_default();
+            let alias = match path.contains(['*', '?', '[']) {
+                true => &path,
+                false => file
+                    .split('.')
+                    .find(|part| !part.is_empty())
+                    .unwrap_or(file),
+            };
+            let files = Files::new(self.db, &function, vec![path.clone()], Vec::new())?;
+            return Ok((Place::Files(files), alias.into()));
+        }
+        if node["with_ordinality"] == "WITH_ORDINALITY" {
+            return Err(refuse("WITH ORDINALITY numbers the rows of all the files"));
+        }
+        let (mut patterns, mut options) = (None, Vec::new());
+        for argument in node["function"]["arguments"]
+            .as_array()
+            .into_iter()
+            .flatten()
+        {
+            let (mut name, mut value) = (&argument["name"], &argument["expression"]);
+            if name == "" && value["type"] == "COMPARE_EQUAL" {
+                (name, value) = (&value["left"]["column_names"][0], &value["right"]);
+            }
+            match name.as_str().unwrap_or_default() {
+                "" => patterns = texts(value),
+                _ if has(value, &|node| node["class"] == "SUBQUERY") => {
+                    return Err(refuse("one of its options is a subquery"));
+                }
+                name => options.push((
+                    name.to_lowercase(),
+                    Parsed::expression(self.db, value).await,
+                )),
+            }
+        }
+        let patterns = patterns.ok_or_else(|| refuse("its paths are computed, not spelled out"))?;
+        Ok((
+            Place::Files(Files::new(self.db, &function, patterns, options)?),
+            function,
+        ))
+    }
+}
+
+/// The strings of a string literal, or of a list of them.
+fn texts(node: &Value) -> Option<Vec<String>> {
+    let text = |node: &Value| {
+        let text = node["literal"]["text"].as_str().map(str::to_owned);
+        text.filter(|_| node["literal"]["kind"] == "STRING")
+    };
+    if node["function_name"] != "list_value" {
+        return Some(vec![text(node)?]);
+    }
+    let items = node["arguments"].as_array()?.iter();
+    items.map(|item| text(&item["expression"])).collect()
+}
+
+/// Whether `node` or something in it passes `test`.
+fn has(node: &Value, test: &impl Fn(&Value) -> bool) -> bool {
+    match node {
+        Value::Array(items) => items.iter().any(|item| has(item, test)),
+        Value::Object(fields) => test(node) || fields.values().any(|field| has(field, test)),
+        _ => false,
+    }
+}
+
+fn mentions(select: &Value, name: &str) -> bool {
+    has(select, &|node| {
+        let names = ["column_names", "using_columns"].map(|key| parsed::strings(&node[key]));
+        names
+            .concat()
+            .iter()
+            .any(|part| part.eq_ignore_ascii_case(name))
+    })
+}
+
+/// The sources whose columns are in the scope of this `FROM` clause.
+fn occurrences(from: &Value) -> Vec<usize> {
+    match (from["openivm_occurrence"].as_u64(), from["type"].as_str()) {
+        (Some(number), _) => vec![number as usize],
+        (_, Some("JOIN")) => [occurrences(&from["left"]), occurrences(&from["right"])].concat(),
+        (_, Some("PIVOT")) => occurrences(&from["source"]),
+        _ => Vec::new(),
+    }
+}
+
+/// The virtual columns of `source` that the names in `mentioned` may stand for.
+fn hidden_columns(source: &Outside, mentioned: &[&str]) -> Result<Schema, Unsupported> {
+    let (own, supported) = match &source.place {
+        Place::Files(files) => (&VIRTUAL[..3], files.virtual_columns()),
+        Place::Lake(_) => (VIRTUAL, [].as_slice()),
+    };
+    let is_real = |name: &str| {
+        source
+            .schema
+            .iter()
+            .any(|(real, _)| real.eq_ignore_ascii_case(name))
+    };
+    let column = |name: &&str| match supported.iter().find(|(known, _)| known == name) {
+        Some((name, ty)) => Ok((name.to_string(), ty.to_string())),
+        None => Err(Unsupported::no_rule(format!("the virtual column {name}"))),
+    };
+    let names = mentioned
+        .iter()
+        .filter(|name| own.contains(name) && !is_real(name));
+    names.map(column).collect()
+}
+
+/// A stand-in has its virtual columns as real ones. Keeps them out of all that takes every column.
+fn hide(select: &mut Value, alias: &Value, hidden: &Schema) -> Result<(), Unsupported> {
+    let Some((first, _)) = hidden.first() else {
+        return Ok(());
+    };
+    let is_plain = |item: &Value| {
+        let lists = [
+            "exclude_list",
+            "qualified_exclude_list",
+            "replace_list",
+            "rename_list",
+        ];
+        item["class"] == "STAR"
+            && item["columns"] == false
+            && lists.iter().all(|key| item[key][0].is_null())
+    };
+    let mut rest = select.clone();
+    rest["cte_map"].take();
+    // The star of ORDER BY ALL covers the result alone.
+    let is_all = |order: &Value| order["columns"] == true && order["query_location_length"] == 0;
+    if is_all(&rest["modifiers"][0]["orders"][0]["expression"]) {
+        rest["modifiers"][0].take();
+    }
+    if select["from_table"]["openivm_occurrence"].is_u64() {
+        let items = select["select_list"].as_array_mut().into_iter().flatten();
+        for (i, star) in items.enumerate().filter(|(_, item)| is_plain(item)) {
+            star["exclude_list"] = hidden.iter().map(|(name, _)| name.as_str()).collect();
+            rest["select_list"][i].take();
+        }
+    }
+    let takes_all = |node: &Value| {
+        let is_row = match (
+            parsed::strings(&node["column_names"]).as_slice(),
+            alias.as_str(),
+        ) {
+            ([name], Some(alias)) => name.eq_ignore_ascii_case(alias),
+            _ => false,
+        };
+        is_row
+            || node["class"] == "STAR"
+            || node["class"] == "POSITIONAL_REFERENCE"
+            || node["ref_type"] == "NATURAL"
+            || node["type"] == "PIVOT"
+    };
+    match has(&rest, &takes_all) {
+        true => Err(Unsupported(format!(
+            "the query uses the virtual column {first} beside all the columns of its files; \
+             pass {first} = true to the reader to make it a real one"
+        ))),
+        false => Ok(()),
+    }
+}
