@@ -47,7 +47,7 @@ pub async fn set_schedule(session: &mut Session, name: &Name, schedule: &Schedul
     )
     .await?;
     let store = install::settle(session, store, &compiled).await?;
-    //REV     session.db.revisit();
+    session.db.revisit();
     // The views above read a view's stored rows, unless it is refreshed on read.
     let changes_plans = (view.refresh == Refresh::OnRead) != (refresh == Refresh::OnRead);
     let above = store.graph.around(&[view.id], false, changes_plans);

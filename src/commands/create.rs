@@ -65,7 +65,7 @@ pub async fn create(session: &mut Session, create: Create) -> Result<Option<Stri
     let store = install(session, &store, &compiled, &view).await?;
     let store = mend(session, store, &[]).await?;
     if matches!(view.refresh, Refresh::Every(_)) {
-        //REV         db.revisit();
+        db.revisit();
     }
 
     let row = [

@@ -86,7 +86,7 @@ async fn remove(session: &mut Session, store: &Arc<Store>, id: ViewId) -> Result
     store.remove(db, view).await;
     Compiled::forget(db, &store, id);
     if matches!(view.refresh, Refresh::Every(_)) {
-        //REV db.revisit();
+        db.revisit();
     }
     Ok(store.reopen(db).await?)
 }
