@@ -1,25 +1,13 @@
-//! The bilinear rule, for inner joins of any width:
-//! `Δ(A ⋈ B ⋈ C) = ΔA ⋈ B ⋈ C + A' ⋈ ΔB ⋈ C + A' ⋈ B' ⋈ ΔC`, where `'` marks old contents.
+//! The bilinear rule, `Δ(J ⋈ B) = ΔJ ⋈ B' + J ⋈ ΔB`, where `'` marks old contents. A join of any
+//! width takes in its inputs one at a time, which gives one term for each input that changed.
 
 use super::delta::{Delta, Form};
 use super::rewriter::Rewriter;
 use crate::plan::{Col, Expr, KeyPair, Node, Origin, Plan, key_pairs};
-use std::cmp::Reverse;
 
-/// An input of a join: its new contents, less `undone` if it is wanted as it was.
-pub(super) struct Side {
-    plan: Plan,
-    undone: Option<Delta>,
-}
-
-impl Side {
-    pub fn current(plan: &Plan) -> Self {
-        Self {
-            plan: plan.clone(),
-            undone: None,
-        }
-    }
-}
+/// The old contents of an input are its new ones less its delta, so an updated row comes as three.
+/// Netting after this many such inputs keeps that from compounding.
+const OLD_INPUTS_BETWEEN_NETTING: usize = 2;
 
 /// Whether the rows of one of the two have about one partner each in the other.
 fn linked_by_key(a: &Plan, b: &Plan, on: &[Expr]) -> bool {
@@ -27,40 +15,6 @@ fn linked_by_key(a: &Plan, b: &Plan, on: &[Expr]) -> bool {
         let keys = key_pairs(on, own.cols(), other.cols());
         !keys.is_empty() && own.fanout(&keys) < 2.0
     })
-}
-
-/// The inputs that each term joins: the changed ones, and those needed to link them well. The
-/// others are joined once, to the sum of the terms.
-fn core(inputs: &[Plan], changed: &[usize], on: &[Expr]) -> Vec<usize> {
-    let well_linked = |set: &[usize]| {
-        let (mut reached, mut rest) = (set[..1].to_vec(), set[1..].to_vec());
-        while let Some(next) = rest.iter().position(|a| {
-            reached
-                .iter()
-                .any(|b| linked_by_key(&inputs[*a], &inputs[*b], on))
-        }) {
-            reached.push(rest.remove(next));
-        }
-        rest.is_empty()
-    };
-    if well_linked(changed) {
-        return changed.to_vec();
-    }
-    let mut core: Vec<_> = (0..inputs.len()).collect();
-    loop {
-        let linked = |a: usize, b: usize| {
-            a != b && !key_pairs(on, inputs[a].cols(), inputs[b].cols()).is_empty()
-        };
-        let is_leaf =
-            |input: usize| core.iter().filter(|other| linked(input, **other)).count() <= 1;
-        match core
-            .iter()
-            .position(|input| !changed.contains(input) && is_leaf(*input))
-        {
-            Some(leaf) => core.remove(leaf),
-            None => return core,
-        };
-    }
 }
 
 /// Whether the join follows a foreign key from `child` to `parent`. No old row of the one can
@@ -90,122 +44,159 @@ pub(crate) fn references(child: &Plan, parent: &Plan, on: &[Expr]) -> bool {
             .is_some_and(|((_, facts, _), _)| facts.foreign_keys.iter().any(follows))
 }
 
+/// The place of the input that promises to leave the fewest rows, and among equals the smallest.
+fn best_next<'a>(
+    inputs: impl Iterator<Item = &'a Plan>,
+    joined: &[Col],
+    on: &[Expr],
+) -> Option<usize> {
+    let rank = |input: &Plan| {
+        let keys = key_pairs(on, input.cols(), joined);
+        let growth = input.filtered_fanout(&keys);
+        (
+            keys.is_empty() && growth > 1.0,
+            growth.log2().round() as i64,
+            input.largest_table(),
+        )
+    };
+    inputs
+        .enumerate()
+        .min_by_key(|(_, input)| rank(input))
+        .map(|(place, _)| place)
+}
+
+/// The predicates of `on` that joining `next` to `joined` brings within reach.
+fn due(on: &[Expr], joined: &[Col], next: &Plan) -> Vec<Expr> {
+    let both = [joined, next.cols()].concat();
+    let is_due =
+        |predicate: &&Expr| predicate.reads_only(&both) && predicate.reads_any(next.cols());
+    on.iter().filter(is_due).cloned().collect()
+}
+
 impl Rewriter {
     pub(super) fn join_delta(&mut self, inputs: &[Plan], on: &[Expr]) -> Option<Delta> {
-        // Children come before their parents, so that the parents' terms see them as they were.
-        let mut inputs = inputs.to_vec();
-        inputs.sort_by_key(|input| Reverse(input.largest_table()));
-        let mut delta_of = |input: &Plan| {
-            let keys = on
-                .iter()
-                .flat_map(|key| key.args.iter())
-                .filter(|side| side.reads_any(input.cols()));
-            let delta = self.delta(input)?.safe_for(keys);
-            Some(self.share(&delta))
-        };
-        let deltas: Vec<_> = inputs.iter().map(&mut delta_of).collect();
-        let changed: Vec<_> = (0..inputs.len())
-            .filter(|input| deltas[*input].is_some())
-            .collect();
-        if changed.is_empty() {
-            return None;
-        }
-        let core = core(&inputs, &changed, on);
-        let core_cols: Vec<_> = core
-            .iter()
-            .flat_map(|input| inputs[*input].cols())
-            .cloned()
-            .collect();
-        let (core_on, rest_on): (Vec<_>, Vec<_>) = on
-            .iter()
-            .cloned()
-            .partition(|predicate| predicate.reads_only(&core_cols));
+        let mut rest = self.input_deltas(inputs, on);
+        let changes: Vec<_> = rest.iter().filter_map(|(_, delta)| delta.clone()).collect();
+        let (first, delta) = rest.remove(rest.iter().rposition(|(_, delta)| delta.is_some())?);
+        let mut delta = delta?;
+        let own = |predicate: &&Expr| predicate.reads_only(first.cols());
+        delta.rows = delta.rows.filter(on.iter().filter(own).cloned());
 
-        let mut terms = vec![];
-        for (input, delta) in deltas
+        let (mut joined, mut old_inputs) = (vec![first], 0);
+        // Changed inputs go first, since those that come before one are joined again in its term.
+        while let Some(next) = rest
             .iter()
-            .enumerate()
-            .filter_map(|(input, delta)| Some((input, delta.as_ref()?)))
+            .position(|(input, change)| {
+                change.is_some() && joined.iter().any(|other| linked_by_key(input, other, on))
+            })
+            .or_else(|| best_next(rest.iter().map(|(input, _)| input), &delta.cols(), on))
         {
-            let is_old = |other: &usize| *other < input || deltas[*other].is_none();
-            if delta.form == Form::Inserts
-                && (0..inputs.len())
-                    .filter(is_old)
-                    .any(|child| references(&inputs[child], &inputs[input], on))
-            {
-                continue;
+            let (input, change) = rest.remove(next);
+            let on_due = due(on, &delta.cols(), &input);
+            if let Some(change) = change {
+                if old_inputs > 0 && old_inputs % OLD_INPUTS_BETWEEN_NETTING == 0 {
+                    delta = delta.net();
+                }
+                old_inputs += 1;
+                delta.rows = self.script.barrier(&delta.rows);
+                let term = self.join_from(&change, joined.clone(), on);
+                let undone = delta.paired(&change.negated(), &on_due);
+                delta = self
+                    .join_one(&delta, &input, on_due)
+                    .plus(Some(undone))
+                    .plus(Some(term));
+            } else {
+                delta = self.join_one(&delta, &input, on_due);
             }
-            let side = |other: &usize| Side {
-                plan: inputs[*other].clone(),
-                undone: deltas[*other].clone().filter(|_| is_old(other)),
-            };
-            let sides = core
-                .iter()
-                .filter(|other| **other != input)
-                .map(side)
-                .collect();
-            terms.push(self.join_from(delta, sides, &core_on).select(&core_cols));
+            joined.push(input);
         }
-        let mut delta = Delta::sum(terms)?;
-        if changed.len() > 1 {
-            delta.grows = deltas.iter().flatten().all(|delta| delta.grows);
+        if changes.len() > 1 {
+            delta.grows = changes.iter().all(|change| change.grows);
             // A row that left one input meets a row that came to another.
-            let all_real = deltas
-                .iter()
-                .flatten()
-                .all(|delta| delta.form <= Form::Real);
+            let all_real = changes.iter().all(|change| change.form <= Form::Real);
             delta.form = if delta.grows && all_real {
                 Form::Real
             } else {
                 Form::Raw
             };
         }
-        let rest = (0..inputs.len())
-            .filter(|input| !core.contains(input))
-            .map(|input| Side::current(&inputs[input]));
-        Some(self.join_from(&delta, rest.collect(), &rest_on))
+        Some(delta)
     }
 
-    /// Joins the few rows of `driver` with `sides`, one at a time, reading of each only what they
-    /// can match. Left to itself, DuckDB often joins two large tables first.
-    pub(super) fn join_from(&mut self, driver: &Delta, mut sides: Vec<Side>, on: &[Expr]) -> Delta {
-        let (mut joined, mut pending) = (driver.clone(), on.to_vec());
-        while let Some(next) = next_side(&sides, joined.rows.cols(), on) {
-            let Side { plan, undone } = sides.remove(next);
-            let keys = key_pairs(on, plan.cols(), joined.rows.cols());
-            let cols = [joined.rows.cols(), plan.cols()].concat();
-            let ready: Vec<_> = pending
-                .extract_if(.., |predicate| predicate.reads_only(&cols))
-                .collect();
-            if plan.is_large() || !plan.is_scan() || undone.is_some() {
-                joined.rows = self.script.barrier(&joined.rows);
+    /// The inputs from the smallest to the largest, each with its delta if that needs a term.
+    fn input_deltas(&mut self, inputs: &[Plan], on: &[Expr]) -> Vec<(Plan, Option<Delta>)> {
+        let mut inputs = inputs.to_vec();
+        inputs.sort_by_key(Plan::largest_table);
+        let (mut deltas, mut children) = (vec![], inputs.clone());
+        for input in inputs.clone() {
+            let keys = on
+                .iter()
+                .flat_map(|key| key.args.iter())
+                .filter(|side| side.reads_any(input.cols()));
+            let mut delta = self.delta(&input).map(|delta| {
+                // Rows that cancel cost little to join by key, and much where each has many partners.
+                let by_key =
+                    input.is_large() && inputs.iter().any(|other| linked_by_key(&input, other, on));
+                self.share(&if delta.form == Form::Raw && !by_key {
+                    delta.net()
+                } else {
+                    delta.safe_for(keys)
+                })
+            });
+            let only_gained = delta
+                .as_ref()
+                .is_some_and(|delta| delta.form == Form::Inserts);
+            if only_gained && children.iter().any(|child| references(child, &input, on)) {
+                // The old join is the same over its new rows. It now vouches for no other input,
+                // or two that refer to each other would both lose their terms.
+                children.retain(|child| child.address() != input.address());
+                delta = None;
             }
-            let rows = self.probe(&plan, &joined.rows, keys);
-            let undone = undone.map(|undone| joined.paired(&undone.negated(), &ready));
-            let rows = match joined.rows.node() {
-                Node::Join { inputs, on } => Node::Join {
-                    inputs: [&inputs[..], &[rows]].concat(),
-                    on: [on.clone(), ready].concat(),
-                }
-                .into(),
-                _ => joined.rows.join(&rows, ready),
-            };
-            joined = joined.with_rows(rows).plus(undone);
+            deltas.push((input, delta));
         }
-        joined.with_rows(joined.rows.filter(pending))
+        deltas
     }
-}
 
-/// The side that promises to leave the fewest rows, and among equals the smallest.
-fn next_side(sides: &[Side], joined: &[Col], on: &[Expr]) -> Option<usize> {
-    let rank = |side: &Side| {
-        let keys = key_pairs(on, side.plan.cols(), joined);
-        let growth = side.plan.filtered_fanout(&keys);
-        (
-            keys.is_empty() && growth > 1.0,
-            growth.log2().round() as i64,
-            side.plan.largest_table(),
-        )
-    };
-    (0..sides.len()).min_by_key(|side| rank(&sides[*side]))
+    /// Joins the few rows of `driver` with the new contents of `inputs`, under those of `on` that
+    /// read nothing else. Left to itself, DuckDB often joins two large tables first.
+    pub(super) fn join_from(
+        &mut self,
+        driver: &Delta,
+        mut inputs: Vec<Plan>,
+        on: &[Expr],
+    ) -> Delta {
+        let own = on
+            .iter()
+            .filter(|predicate| predicate.reads_only(&driver.cols()));
+        let mut joined = Delta {
+            rows: driver.rows.filter(own.cloned()),
+            ..driver.clone()
+        };
+        while let Some(next) = best_next(inputs.iter(), joined.rows.cols(), on) {
+            let input = inputs.remove(next);
+            joined = self.join_one(&joined, &input, due(on, joined.rows.cols(), &input));
+        }
+        joined
+    }
+
+    /// Reads of `input` only what `driver` can match.
+    fn join_one(&mut self, driver: &Delta, input: &Plan, on: Vec<Expr>) -> Delta {
+        let few = if input.is_large() || !input.is_scan() {
+            self.script.barrier(&driver.rows)
+        } else {
+            driver.rows.clone()
+        };
+        let rows = self.probe(input, &few, key_pairs(&on, input.cols(), few.cols()));
+        driver.with_rows(match few.node() {
+            Node::Join {
+                inputs,
+                on: earlier,
+            } => Node::Join {
+                inputs: [&inputs[..], &[rows]].concat(),
+                on: [earlier.clone(), on].concat(),
+            }
+            .into(),
+            _ => few.join(&rows, on),
+        })
+    }
 }

@@ -1,7 +1,7 @@
 //! The new contents of a plan for a few keys, read without computing the rest.
 
 use super::delta::Delta;
-use super::join::Side;
+
 use super::rewriter::Rewriter;
 use crate::plan::{Col, Expr, Items, KeyPair, MatchKind, NOT_DISTINCT, Node, Plan, sharpen};
 
@@ -209,11 +209,6 @@ impl Rewriter {
                 .unwrap_or(0),
         );
         let found = self.lookup(&first, driver, within(pairs, &first));
-        self.join_from(
-            &Delta::of(&found),
-            inputs.iter().map(Side::current).collect(),
-            on,
-        )
-        .rows
+        self.join_from(&Delta::of(&found), inputs, on).rows
     }
 }
