@@ -122,7 +122,8 @@ def measure(workload: Workload, options: Options) -> Measurement:
             view_bytes = stored_bytes(client) - table_bytes
 
             for number in range(options.rounds or ROUNDS):
-                print(f"round {number + 1}", end="\r", file=sys.stderr)
+                if sys.stderr.isatty():
+                    print(f"round {number + 1}", end="\r", file=sys.stderr)
                 if workload.on_read:
                     run(client, "PRAGMA refresh_all")
                 run(client, "BEGIN", *workload.change(), "COMMIT")

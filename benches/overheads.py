@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
+from random import Random
 from statistics import median
 
 from tests.support import tpc
@@ -14,7 +15,7 @@ from .clients import Client, run, session, stored_bytes
 from .measure import check, timed_refresh
 from .report import Figure, Options, Report
 
-_ROWS = 100_000
+_ROWS = 1_000_000
 _TABLE = f"CREATE TABLE t AS SELECT i AS id, i % 100 AS k, i % 7 AS x FROM range({_ROWS}) AS _(i)"
 _QUERY = "SELECT k, count(*) AS n, sum(x) AS x FROM t GROUP BY k"
 
@@ -27,9 +28,12 @@ def _new_file(options: Options) -> Iterator[Path]:
 
 
 def _medians(rounds: int, actions: Sequence[Callable[[], float]]) -> list[float]:
-    """The median time of each action. They take turns, so that noise hits all alike."""
-    samples = [[action() for action in actions] for _ in range(rounds)]
-    return [median(column) for column in zip(*samples, strict=True)]
+    """The median time of each action. They run in random order, so that none is favoured."""
+    random, samples = Random(0), [list[float]() for _ in actions]
+    for _ in range(rounds):
+        for i in random.sample(range(len(actions)), len(actions)):
+            samples[i].append(actions[i]())
+    return [median(times) for times in samples]
 
 
 def idle(options: Options) -> Report:
@@ -76,7 +80,8 @@ def endurance(options: Options) -> Report:
                 run(client, _TABLE, f"CREATE MATERIALIZED VIEW v AS {_QUERY}")
                 times, methods, sizes = [], set(), []
                 for number in range(1, rounds + 1):
-                    run(client, f"UPDATE t SET x = x + 1 WHERE id // 10 = {number % 1000}")
+                    first = number % 100 * 10
+                    run(client, f"UPDATE t SET x = x + 1 WHERE id BETWEEN {first} AND {first + 9}")
                     elapsed, method = timed_refresh(client, "v")
                     times.append(elapsed)
                     methods.add(method)
