@@ -6,6 +6,7 @@ mod external;
 mod files;
 mod log;
 mod probe;
+mod setup;
 mod triggers;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,7 @@ pub use external::{External, Outside, Place, Schema};
 pub use files::{FILE_INDEX, Files};
 pub use log::Log;
 pub use probe::Probe;
+pub use triggers::{no_new_triggers, users_triggers};
 
 /// Where a capture is installed.
 #[derive(Clone, Copy)]

@@ -46,6 +46,25 @@ impl LogState {
         }
     }
 
+    /// The cursors of the other views.
+    fn others(&self, view: ViewId) -> impl Iterator<Item = i64> {
+        let others = self
+            .cursors
+            .iter()
+            .filter(move |(id, _)| ![view, NO_VIEW].contains(id));
+        others.map(|(_, cursor)| *cursor)
+    }
+
+    /// A batch that no other view has passed. A view that is ahead of all goes on with its own, so
+    /// that the batches stay few while another view lags.
+    fn next_batch(&self, view: ViewId) -> i64 {
+        let batches = self.groups.iter().filter_map(|group| group.batch);
+        self.others(view)
+            .map(|cursor| cursor + 1)
+            .chain(batches)
+            .fold(self.cursor(view), i64::max)
+    }
+
     fn cursor(&self, view: ViewId) -> i64 {
         self.cursors.get(&view).copied().unwrap_or_default()
     }
@@ -109,29 +128,30 @@ impl Probe {
         }
         if !logs.is_empty() {
             let names = list(logs.iter().map(|log| literal(&log.name)));
+            // The cursors come as one text, since each value of a reply has its cost.
             let sql = format!(
-                "SELECT log, {BATCH}, {WEIGHT}, count(*), count({IMAGE}) FROM ({}) GROUP BY ALL \
-                 UNION ALL SELECT list_position([{names}], log) - 1, batch, view_id, NULL, NULL FROM {} \
-                 WHERE list_contains([{names}, ''], log)",
+                "SELECT log, {BATCH}, {WEIGHT}, count(*), count({IMAGE}), NULL FROM ({}) GROUP BY ALL \
+                 UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, \
+                     to_json(list([list_position([{names}], log) - 1, view_id, batch]))::VARCHAR \
+                 FROM {} WHERE list_contains([{names}, ''], log)",
                 scans.join(" UNION ALL "),
                 cursors::name(&store.catalog)
             );
             for row in db.query_cached(&sql.into(), &[]).await {
-                if row.opt_text(0).is_none() {
-                    generations.insert(ViewId(row.int(2)), row.int(1));
-                    continue;
-                }
-                let state = &mut states[row.int(0) as usize];
-                if row.opt_text(3).is_none() {
-                    state.cursors.insert(ViewId(row.int(2)), row.int(1));
-                } else {
-                    let batch = row.opt_text(1).map(|_| row.int(1));
-                    state.groups.push(Group {
-                        batch,
+                if row.opt_text(0).is_some() {
+                    states[row.int(0) as usize].groups.push(Group {
+                        batch: row.opt_text(1).map(|_| row.int(1)),
                         weight: row.int(2),
                         rows: row.int(3) as u64,
                         images: row.int(4) as u64,
                     });
+                    continue;
+                }
+                let cursors: Vec<(Option<usize>, ViewId, i64)> =
+                    serde_json::from_str(row.text(5)).unwrap_or_default();
+                for (log, view, batch) in cursors {
+                    log.map_or(&mut generations, |i| &mut states[i].cursors)
+                        .insert(view, batch);
                 }
             }
         }
@@ -226,21 +246,14 @@ impl Probe {
         let logs: Vec<_> = logs
             .filter(|(_, state)| claim || state.pending(view).next().is_some())
             .collect();
-        let last = logs
-            .iter()
-            .flat_map(|(_, state)| state.cursors.values())
-            .max();
-        let next = books.param(Param::Int(last.map_or(1, |batch| batch + 1)));
+        let next = logs.iter().map(|(_, state)| state.next_batch(view)).max();
+        let next = books.param(Param::Int(next.unwrap_or_default()));
         for (log, state) in &logs {
             let table = log.rows_table(&self.catalog);
-            let others = state
-                .cursors
-                .iter()
-                .filter(|(id, _)| ![view, NO_VIEW].contains(id));
             let has = |test: &dyn Fn(Option<i64>) -> bool| {
                 state.groups.iter().any(|group| test(group.batch))
             };
-            let Some(slowest) = others.map(|(_, cursor)| *cursor).min() else {
+            let Some(slowest) = state.others(view).min() else {
                 if has(&|_| true) {
                     books.write(format!("DELETE FROM {table}"));
                 }

@@ -5,7 +5,7 @@
 //!
 //! - A row that `UPDATE ... FROM` matches twice is reported twice. Its old image then occurs twice
 //!   in one statement, so old images carry a hash of the whole row and the statement's id, and a
-//!   refresh looks for repeats. A plain `UPDATE` of the table matches no row twice and has no hash.
+//!   refresh looks for repeats. An `UPDATE` with no `FROM` matches no row twice and has no hash.
 //! - A new value that equals the old one, as `30 days` does `1 month`, may not be stored. The trigger
 //!   then logs what the table holds in place of such rows, or a marker if it cannot tell them from
 //!   others. Floats are common and `0.0` seldom becomes `-0.0`, so they get only the cheaper marker.
@@ -15,7 +15,7 @@ use super::difference::{Column, leading, representation};
 use super::log::{IMAGE, MARKER};
 use crate::catalog::{self, SCHEMA, Table, Trigger};
 use crate::db::Guard;
-use crate::quote::{TableName, ident, literal};
+use crate::quote::{TableName, ident, list, literal, mentions};
 use crate::rewrite::WEIGHT;
 
 const EVENTS: [&str; 3] = ["insert", "delete", "update"];
@@ -36,12 +36,26 @@ pub(super) fn are_present(table: &Table, log: &str) -> bool {
 
 /// Whether triggers of ours would break writes to `table`, or miss some.
 pub(super) fn are_hindered(site: Site<'_>, table: &Table) -> bool {
+    let writers = writers(site, table);
+    let may_match_twice = |trigger: &&Trigger| {
+        let body = trigger
+            .sql
+            .split_once(" FOR EACH ")
+            .map_or("", |(_, body)| body);
+        mentions(body, "update") && mentions(body, "from")
+    };
+    let has_row_triggers =
+        |table: &Table| table.triggers.iter().any(|trigger| trigger.for_each_row);
     // Any UPDATE trigger makes DuckDB delete and reinsert the row, which a foreign key forbids.
     table.is_referenced
         // Statement and row triggers do not mix.
-        || table.triggers.iter().any(|trigger| trigger.for_each_row)
+        || has_row_triggers(table)
         // No trigger of a table fires for a write that one of its own triggers led to.
-        || table.triggers.iter().any(is_users) && is_written_by_triggers(site, table)
+        || !writers.is_empty() && table.triggers.iter().any(is_users)
+        // Below a row trigger, a statement trigger sees all the rows once for each of them.
+        || !writers.is_empty() && site.objects.within(&table.name.catalog).any(has_row_triggers)
+        // The writer's statement says nothing of an `UPDATE ... FROM` in a trigger.
+        || table.unique.is_empty() && writers.iter().any(may_match_twice)
 }
 
 fn is_users(trigger: &Trigger) -> bool {
@@ -51,7 +65,7 @@ fn is_users(trigger: &Trigger) -> bool {
 /// A user's trigger that writes to `table` comes to depend on its log, which then cannot be dropped
 /// or altered. Creating such triggers again, while ours are gone, undoes that.
 pub(super) fn free_log(site: Site<'_>, table: &Table) {
-    if !is_written_by_triggers(site, table) {
+    if writers(site, table).is_empty() {
         return;
     }
     let owned = site.objects.within(&table.name.catalog).flat_map(|owner| {
@@ -83,16 +97,41 @@ fn look_beside(site: Site<'_>, table: &TableName) -> Option<Guard> {
     site.db.override_setting("search_path", &path).ok()
 }
 
-/// Whether a user's trigger on another table may write to `table`.
-fn is_written_by_triggers(site: Site<'_>, table: &Table) -> bool {
+/// The users' triggers on other tables that may write to `table`.
+fn writers<'a>(site: Site<'a>, table: &'a Table) -> Vec<&'a Trigger> {
     let others = site
         .objects
         .within(&table.name.catalog)
         .filter(|other| other.name != table.name);
-    let mut theirs = others
+    let may_write =
+        |trigger: &&Trigger| is_users(trigger) && mentions(&trigger.sql, &table.name.name);
+    others
         .flat_map(|other| &other.triggers)
-        .filter(|trigger| is_users(trigger));
-    theirs.any(|trigger| crate::quote::mentions(&trigger.sql, &table.name.name))
+        .filter(may_write)
+        .collect()
+}
+
+/// The statements of the users' triggers in the view's database.
+pub fn users_triggers(site: Site<'_>) -> Vec<String> {
+    let triggers = site
+        .objects
+        .within(&site.store.catalog)
+        .flat_map(|table| &table.triggers);
+    let mut statements: Vec<_> = triggers
+        .filter(|trigger| is_users(trigger))
+        .map(|trigger| trigger.sql.clone())
+        .collect();
+    statements.sort();
+    statements
+}
+
+/// The condition that no database has other triggers than ours and [`users_triggers`].
+pub fn no_new_triggers(site: Site<'_>) -> String {
+    format!(
+        "NOT EXISTS (FROM duckdb_triggers() WHERE NOT starts_with(trigger_name, '{}') AND NOT list_contains([{}]::VARCHAR[], sql))",
+        super::log::PREFIX,
+        list(users_triggers(site).iter().map(|sql| literal(sql)))
+    )
 }
 
 /// Creates or replaces the triggers that write `columns` of `table` to `log`.
@@ -143,7 +182,7 @@ fn update_rows(site: Site<'_>, table: &Table, log: &str, columns: &[Column]) -> 
     let in_place = table.unique.is_empty();
     // A refresh matches each row of a state table once.
     let image = if in_place && table.name.schema != SCHEMA {
-        image(&table.name.name)
+        image()
     } else {
         "NULL".into()
     };
@@ -201,15 +240,12 @@ fn update_rows(site: Site<'_>, table: &Table, log: &str, columns: &[Column]) -> 
     )
 }
 
-/// The hash of an old image, or NULL if the statement is an `UPDATE` of `table` with no `FROM`.
-fn image(table: &str) -> String {
-    let name: String = table
-        .chars()
-        .map(|c| if c.is_ascii_alphanumeric() { c } else { '.' })
-        .collect();
-    let plain = literal(&format!(r#"(?i)^\s*update\s+(\S+\.)?"?{name}"?\s"#));
+/// The hash of an old image, or NULL if the statement is known to have no `FROM`. While the
+/// extension is loaded the host says so; without it, the statement's text must show it.
+fn image() -> String {
     format!(
-        "CASE WHEN regexp_matches(current_query(), {plain}) AND current_query() NOT ILIKE '%from%' \
+        "CASE WHEN getvariable('openivm_single_match') \
+             OR trim(current_query(), ' \t\r\n') ILIKE 'update%' AND current_query() NOT ILIKE '%from%' \
          THEN NULL ELSE hash({OLD}, current_query_id()) END"
     )
 }

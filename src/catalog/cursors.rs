@@ -2,7 +2,7 @@
 //!
 //! Besides the row of each (view, log), every view has a row with no log, and every log a row with
 //! no view. Whoever consumes changes moves those too, so two transactions that refresh one view,
-//! or share a log, conflict. DuckDB skips an update to an equal value, so `batch` always grows.
+//! or share a log, conflict. DuckDB skips an update to an equal value, so theirs count up.
 
 use super::{ViewId, table};
 use crate::db::Db;
@@ -37,11 +37,10 @@ pub fn open(db: &Db, catalog: &str, view: ViewId, logs: &[&str]) {
     ));
 }
 
-/// The statement that moves `view` past `batch` in each of `logs`, where `batch` is an expression
-/// above all the cursors of those logs.
+/// The statement that moves `view` to the expression `batch` in each of `logs`.
 pub fn advance(catalog: &str, view: ViewId, logs: &[&str], batch: &str) -> String {
     format!(
-        "UPDATE {} SET batch = CASE WHEN log = '' THEN batch + 1 ELSE {batch} END, moved_at = now() \
+        "UPDATE {} SET batch = CASE WHEN log = '' OR view_id = {NO_VIEW} THEN batch + 1 ELSE {batch} END, moved_at = now() \
          WHERE view_id IN ({view}, {NO_VIEW}) AND log IN ({})",
         name(catalog),
         list(logs.iter().chain([&""]).map(|log| literal(log)))

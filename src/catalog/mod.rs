@@ -115,7 +115,7 @@ impl Store {
     pub async fn catalogs(db: &Db) -> Vec<String> {
         let sql = "SELECT database_name FROM duckdb_databases() \
                    WHERE NOT internal AND type = 'duckdb' ORDER BY 1";
-        let rows = db.query(sql).await;
+        let rows = db.query_cached(&sql.into(), &[]).await;
         rows.iter().map(|row| row.text(0).to_owned()).collect()
     }
 

@@ -89,7 +89,7 @@ pub struct View {
     pub columns: Vec<(String, String)>,
     /// The tables and views that the query names, also through plain views and macros.
     pub reads: Vec<TableName>,
-    /// For a view that is refreshed on read, the plain views and macros that it checks.
+    /// For a view that is refreshed on read, the plain views, macros and triggers that it checks.
     pub definitions: Vec<String>,
     /// Why it has no incremental rule.
     pub reason: Option<String>,

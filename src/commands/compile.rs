@@ -160,21 +160,17 @@ impl Compiled {
         let reads = reads
             .filter(|name| !(references.opaque && name.is(&record.name_in(""))))
             .collect();
-        let definitions = references
-            .views
-            .values()
-            .chain(references.macros.iter().map(|(_, sql)| sql));
-        let definitions = definitions
-            .filter(|_| record.refresh == Refresh::OnRead)
-            .cloned()
-            .collect();
+        let site = session.site(store, &objects);
+        let definitions = match record.refresh {
+            Refresh::OnRead => on_read::definitions(site, references),
+            _ => Vec::new(),
+        };
         let mut view = View {
             columns,
             reads,
             definitions,
             ..record.clone()
         };
-        let site = session.site(store, &objects);
         let (program, fault) = match plan_sources(site, &analysis) {
             Ok((query, sources)) => {
                 maintain(site, query, sources, &mut view, earlier.as_deref()).await?

@@ -9,7 +9,7 @@ use super::definition::Definition;
 use super::references::References;
 use super::substitute::Substitution;
 use super::{Error, Result, parsed};
-use crate::capture::Site;
+use crate::capture::{self, Site};
 use crate::catalog::{Objects, Refresh, Store, View};
 use crate::db::Db;
 use crate::quote::{TableName, list, literal};
@@ -29,6 +29,18 @@ pub fn is_on_read(sql: &str) -> bool {
     parsed::split_view(sql)
         .1
         .starts_with(&format!("SELECT * FROM (WITH {GATE} "))
+}
+
+/// The definitions that the view checks. When they change, it must be published again.
+pub fn definitions(site: Site<'_>, references: &References) -> Vec<String> {
+    let macros = references.macros.iter().map(|(_, sql)| sql);
+    references
+        .views
+        .values()
+        .chain(macros)
+        .cloned()
+        .chain(capture::users_triggers(site))
+        .collect()
 }
 
 /// The query of the DuckDB view.
@@ -105,7 +117,7 @@ fn checks(site: Site<'_>, compiled: &Compiled, view: &View) -> Option<Vec<String
     if references.opaque || references.catalogs.iter().any(is_foreign) {
         return None;
     }
-    let mut checks = Vec::new();
+    let mut checks = vec![capture::no_new_triggers(site)];
     let times = TIME_SETTINGS
         .iter()
         .filter(|_| compiled.analysis.has_time_zones());

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use super::compile::Compiled;
 use super::cost::{self, Trial};
 use super::install::{install, logs_above, mend, reload, settle};
-use super::output::{self, text};
+use super::output;
 use super::session::{Session, writable};
 use super::{Error, Result, facts, schedule};
 use crate::capture::{Bookkeeping, Capture, Pending, Probe};
 use crate::catalog::{Store, View, ViewId};
 use crate::cost_model::Forecast;
 use crate::db::Param;
-use crate::quote::{TableName, literal};
+use crate::quote::TableName;
 use crate::rewrite::{Input, Strategy};
 use crate::settings::{Cascade, RefreshMode, Settings};
 use crate::syntax::{Method, Name};
@@ -47,9 +47,7 @@ pub enum Decision {
 impl Decision {
     /// This decision, unless the cost model has a say and prefers to rerun the query.
     pub fn weighed(self, settings: &Settings, method: Option<Method>, forecast: &Forecast) -> Self {
-        let is_free = method.is_none()
-            && settings.refresh_mode == RefreshMode::Auto
-            && settings.adaptive_refresh;
+        let is_free = method.is_none() && chooses_by_cost(settings);
         match self {
             Self::Apply if is_free => cost::reason(forecast).map_or(self, Self::Rerun),
             _ => self,
@@ -184,13 +182,12 @@ async fn refresh(
         return Ok(outcome(None, None, 0));
     }
     writable(store)?;
-    if let Some(Pending {
-        distrust: Some(why),
-        ..
-    }) = pending.iter().find(|pending| pending.reshaped)
+    let delta_rows = pending.iter().map(Pending::rows).sum();
+    let mut refitted = None;
+    if let Some(why) = reason_to_refit(session, store, &compiled, &pending, &decision, method).await
     {
         if method == Some(Method::Incremental) {
-            return Err(refuse(why));
+            return Err(refuse(&why));
         }
         let fresh = Compiled::new(
             session,
@@ -201,42 +198,11 @@ async fn refresh(
             },
         )
         .await?;
-        rebuild(session, store, &fresh).await?;
-        return Ok(outcome(Some(Strategy::Full), Some(why.clone()), 0));
-    }
-    let may_rerun = matches!(decision, Decision::Rerun(_))
-        || method.is_none()
-            && session.settings.adaptive_refresh
-            && session.settings.refresh_mode == RefreshMode::Auto;
-    let mut refitted = None;
-    if may_rerun && method != Some(Method::Incremental) && compiled.program.is_some() {
-        let why = match method {
-            Some(Method::Full) => Some(ASKED_FOR.into()),
-            _ if facts::may_have_grown(&compiled, &pending) => {
-                facts::outgrown(db, store, &view).await
-            }
-            _ => None,
-        };
-        if let Some(why) = why {
-            let fresh = Compiled::new(
-                session,
-                store,
-                &View {
-                    facts: Vec::new(),
-                    ..(*view).clone()
-                },
-            )
-            .await?;
-            if fresh.stale.is_some() {
-                rebuild(session, store, &fresh).await?;
-                return Ok(outcome(
-                    Some(Strategy::Full),
-                    Some(why),
-                    pending.iter().map(Pending::rows).sum(),
-                ));
-            }
-            refitted = Some(fresh);
+        if fresh.stale.is_some() || pending.iter().any(|pending| pending.reshaped) {
+            rebuild(session, store, &fresh).await?;
+            return Ok(outcome(Some(Strategy::Full), Some(why), delta_rows));
         }
+        refitted = Some(fresh);
     }
     let mut trial = Trial::start(
         session,
@@ -287,11 +253,34 @@ async fn refresh(
         refitted.as_ref().unwrap_or(&compiled),
     )
     .await?;
-    Ok(outcome(
-        Some(used),
-        reason,
-        pending.iter().map(Pending::rows).sum(),
-    ))
+    Ok(outcome(Some(used), reason, delta_rows))
+}
+
+/// Why the program should be made anew, from what the sources are like now.
+async fn reason_to_refit(
+    session: &Session,
+    store: &Store,
+    compiled: &Compiled,
+    pending: &[Pending],
+    decision: &Decision,
+    method: Option<Method>,
+) -> Option<String> {
+    if let Some(reshaped) = pending.iter().find(|pending| pending.reshaped) {
+        return reshaped.distrust.clone();
+    }
+    compiled.program.as_ref()?;
+    let may_rerun = matches!(decision, Decision::Rerun(_)) || chooses_by_cost(&session.settings);
+    match method {
+        Some(Method::Full) => Some(ASKED_FOR.into()),
+        None if may_rerun && facts::may_have_grown(compiled, pending) => {
+            facts::outgrown(&session.db, store, &compiled.view).await
+        }
+        _ => None,
+    }
+}
+
+fn chooses_by_cost(settings: &Settings) -> bool {
+    settings.refresh_mode == RefreshMode::Auto && settings.adaptive_refresh
 }
 
 async fn rebuild(session: &mut Session, store: &Store, compiled: &Compiled) -> Result<()> {
@@ -375,15 +364,14 @@ pub fn tracked(store: &Store, view: &View) -> Vec<TableName> {
 fn report(outcomes: &[Outcome]) -> String {
     let row = |outcome: &Outcome| {
         [
-            literal(&outcome.view.name),
-            literal(
-                &outcome
-                    .method
-                    .map_or("noop".into(), |method| method.to_string()),
-            ),
-            text(outcome.reason.as_deref()),
-            outcome.delta_rows.to_string(),
-            format!("{:.3}", outcome.duration.as_secs_f64() * 1e3),
+            outcome.view.name.as_str().into(),
+            outcome
+                .method
+                .map_or("noop".into(), |method| method.to_string())
+                .into(),
+            outcome.reason.as_deref().into(),
+            outcome.delta_rows.into(),
+            (outcome.duration.as_micros() as f64 / 1e3).into(),
         ]
     };
     let columns = [
@@ -393,5 +381,5 @@ fn report(outcomes: &[Outcome]) -> String {
         ("delta_rows", "BIGINT"),
         ("duration_ms", "DOUBLE"),
     ];
-    output::select(columns, &outcomes.iter().map(row).collect::<Vec<_>>())
+    output::select_values(columns, outcomes.iter().map(row).collect())
 }
