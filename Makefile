@@ -81,9 +81,12 @@ lint: tools
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
 
+# The script has errors that are meant, so the CLI exits with 1. The `duckdb` on the path is only a launcher.
 memcheck: debug configure
 	valgrind --quiet --error-exitcode=9 --leak-check=full --show-leak-kinds=definite --errors-for-leak-kinds=definite \
-		$(DUCKDB) -unsigned -cmd "LOAD './$(OPENIVM_EXTENSION)'" < tests/memcheck.sql; test $$? -le 1
+		$(VENV)/lib/python*/site-packages/duckdb_cli/duckdb -unsigned -list -cmd "LOAD './$(OPENIVM_EXTENSION)'" \
+		< tests/memcheck.sql > build/memcheck.txt; test $$? -le 1
+	grep --line-regexp 'v|true|0|0' build/memcheck.txt
 
 bench: release tools
 	$(VENV)/bin/python -m benches $(ARGS)

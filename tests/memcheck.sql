@@ -17,4 +17,3 @@ ATTACH ':memory:' AS other;
 USE other;
 INSERT INTO memory.u (k) VALUES (9);
 PRAGMA refresh_verify('memory.v');
-SELECT 'memcheck reached the end';

@@ -86,6 +86,17 @@ def test_a_prepared_command_runs_each_time_and_only_then():
     assert refresh(con.cursor(), "v")[0].method == "noop"
 
 
+def test_ddl_on_a_watched_name_within_an_import(tmp_path):
+    duckdb.connect().execute(
+        "CREATE TABLE t (k INT PRIMARY KEY); CREATE TABLE child (k INT REFERENCES t (k)); "
+        f"INSERT INTO t VALUES (1); EXPORT DATABASE {literal(tmp_path)}"
+    )
+    con = connect()
+    con.execute(f"{VIEW}; ATTACH ':memory:' AS other; USE other")
+    con.cursor().execute(f"USE other; IMPORT DATABASE {literal(tmp_path)}")
+    assert scalar(con, "FROM other.t") == 1
+
+
 def test_two_instances_share_nothing(tmp_path):
     first, second = connect(tmp_path / "a.db"), connect(tmp_path / "b.db")
     first.execute(f"{VIEW}; SET GLOBAL openivm_refresh_mode = 'full'; INSERT INTO t VALUES (4)")

@@ -295,7 +295,9 @@ unsafe extern "C" fn openivm_statement_end(
 #[unsafe(no_mangle)]
 extern "C" fn openivm_query_end(connection: &mut Connection, revisit: bool) {
     hook(|| {
-        connection.run = None;
+        if let Some(run) = connection.run.take() {
+            unsafe { connection.plans.release(&run.client, false) };
+        }
         if revisit {
             connection.instance.opened();
         }

@@ -182,5 +182,20 @@ unsafe extern "C" fn openivm_claim(
                 .release()),
         }
     };
-    api::catching(claim).unwrap_or(null_mut())
+    let pragma = api::catching(claim).unwrap_or(null_mut());
+    if !pragma.is_null() {
+        // Makes the connection's hooks run, should the PRAGMA have to be given back.
+        bridge_connection(client, (&raw const *instance).cast());
+    }
+    pragma
+}
+
+/// Gives the statement of DuckDB's own that `sql` states, or null.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn openivm_unclaim(
+    client: *mut ClientContext,
+    sql: duckdb_v2_str,
+) -> duckdb_v2_sql_statement_handle {
+    let original = api::catching(|| Parser::of(client)?.statement(&api::text(sql)));
+    original.map_or(null_mut(), Parsed::release)
 }

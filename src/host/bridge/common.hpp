@@ -24,6 +24,7 @@ void openivm_query_begin(RustConnection *);
 void openivm_statement_end(RustConnection *, bool finished, ColumnDataCollection *rows);
 void openivm_query_end(RustConnection *, bool revisit);
 void openivm_before_binding(ClientContext *, void *unbound, const Records *parts, bool ours);
+SQLStatement *openivm_unclaim(ClientContext *, duckdb_v2_str sql);
 SQLStatement *openivm_claim(RustInstance *, ClientContext *, duckdb_v2_str sql);
 }
 

@@ -7,6 +7,7 @@
 #include "duckdb/main/connection_manager.hpp"
 #include "duckdb/main/retained_result_collection.hpp"
 #include "duckdb/parser/statement/multi_statement.hpp"
+#include "duckdb/parser/statement/pragma_statement.hpp"
 #include "duckdb/parser/statement/prepare_statement.hpp"
 #include "duckdb/planner/planner_extension.hpp"
 
@@ -67,7 +68,16 @@ struct State final : ClientContextState {
 		return *context.registered_state->GetOrCreate<State>(STATE_KEY, context, instance);
 	}
 
-	void QueryBegin(ClientContext &) override {
+	void QueryBegin(ClientContext &context) override {
+		// DuckDB does not expand a PRAGMA within another's expansion, such as IMPORT DATABASE's, so DDL is given back.
+		for (auto &statement : context.active_query->statements) {
+			if (statement->type == StatementType::PRAGMA_STATEMENT &&
+			    statement->Cast<PragmaStatement>().info->name == "openivm_run") {
+				if (auto original = openivm_unclaim(&context, capiv2::Convert(statement->query))) {
+					statement.reset(original);
+				}
+			}
+		}
 		openivm_query_begin(rust);
 	}
 
@@ -99,6 +109,8 @@ struct State final : ClientContextState {
 	}
 
 	void QueryEnd(ClientContext &context) override {
+		// An abandoned query ends with its next statement scheduled.
+		hidden = false;
 		openivm_query_end(rust, !context.transaction.HasActiveTransaction() && std::exchange(revisit, false));
 	}
 
@@ -107,8 +119,11 @@ struct State final : ClientContextState {
 		if (!executing) {
 			return RebindQueryInfo::DO_NOT_REBIND;
 		}
-		executing->stale = verdict == RebindQueryInfo::ATTEMPT_TO_REBIND || !executing->AssumptionsHold(context);
-		return executing->stale ? RebindQueryInfo::ATTEMPT_TO_REBIND : RebindQueryInfo::DO_NOT_REBIND;
+		const bool replan = verdict == RebindQueryInfo::ATTEMPT_TO_REBIND || !executing->AssumptionsHold(context);
+		// A plan that was never fit to run would be no fitter if made again, and it still saves the parsing.
+		executing->stale = replan && executing->has_run;
+		executing->has_run |= !replan;
+		return replan ? RebindQueryInfo::ATTEMPT_TO_REBIND : RebindQueryInfo::DO_NOT_REBIND;
 	}
 
 	RustConnection *rust;

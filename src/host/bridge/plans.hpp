@@ -120,6 +120,7 @@ struct KeptPlan {
 	shared_ptr<PreparedStatementData> prepared;
 	decltype(StatementProperties::read_databases) read_databases;
 	std::set<std::pair<TableCatalogEntry *, column_t>> without_nulls;
+	bool has_run = false;
 	bool stale = false;
 };
 
