@@ -61,7 +61,11 @@ unsafe extern "C" {
     pub fn bridge_plan_release(client: Client, plan: *mut KeptPlan) -> bool;
     pub fn bridge_bind(statement: Statement, number: idx_t, value: duckdb_v2_value_handle);
 
-    pub fn bridge_install_hooks(client: Client, instance: *const c_void);
+    pub fn bridge_install_hooks(
+        client: Client,
+        instance: *const c_void,
+        truth: duckdb_v2_value_handle,
+    );
     pub fn bridge_weak_new(client: Client) -> *mut WeakInstance;
     pub fn bridge_weak_drop(weak: *mut WeakInstance);
     pub fn bridge_enter_background(weak: *mut WeakInstance) -> duckdb_v2_instance_handle;

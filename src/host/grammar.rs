@@ -152,16 +152,7 @@ unsafe extern "C" fn openivm_claim(
     client: *mut ClientContext,
     sql: duckdb_v2_str,
 ) -> duckdb_v2_sql_statement_handle {
-    let bytes: &[u8] = api::borrow(sql.ptr.cast(), sql.len);
-    let starts_with = |word: &str| {
-        let start = bytes.get(..word.len());
-        start.is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
-    };
-    if VERBATIM.get()
-        || !["CREATE", "REFRESH", "ALTER", "DROP"]
-            .into_iter()
-            .any(starts_with)
-    {
+    if VERBATIM.get() || !syntax::may_be_command(api::borrow(sql.ptr.cast(), sql.len)) {
         return null_mut();
     }
     let watched = |name: &Name| {

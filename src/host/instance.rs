@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use libduckdb_sys::v2::duckdb_v2_context_handle;
+use libduckdb_sys::v2::*;
 use parking_lot::{Condvar, Mutex};
 
-use super::api;
+use super::api::{self, Result, get, own};
 use super::background::Door;
 use super::bridge::{bridge_client, bridge_install_hooks};
 use super::connection::Task;
@@ -24,7 +24,9 @@ pub struct Instance {
 pub struct Turn(Arc<Instance>);
 
 impl Instance {
-    pub unsafe fn install(context: duckdb_v2_context_handle) -> Arc<Self> {
+    pub unsafe fn install(context: duckdb_v2_context_handle) -> Result<Arc<Self>> {
+        let factory = get!(duckdb_v2_context_get_factory(context))?;
+        let truth = own!(duckdb_v2_value_create_bool(factory, true))?;
         let client = bridge_client(context);
         let instance = Arc::new(Self {
             memory: Memory::default(),
@@ -32,8 +34,8 @@ impl Instance {
             turn_taken: Mutex::new(false),
             turn_freed: Condvar::new(),
         });
-        bridge_install_hooks(client, Arc::into_raw(instance.clone()).cast());
-        instance
+        bridge_install_hooks(client, Arc::into_raw(instance.clone()).cast(), truth.0);
+        Ok(instance)
     }
 
     /// Tells the commands that the extension was loaded or a database attached.

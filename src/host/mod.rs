@@ -30,7 +30,7 @@ unsafe extern "C" fn openivm_init_c_api_v2(input: *const duckdb_v2_extension_inp
         return;
     }
     api::callback(input.err, || {
-        let instance = instance::Instance::install(input.context);
+        let instance = instance::Instance::install(input.context)?;
         grammar::install(input.context, &instance)?;
         let registry = Registry {
             extension: input.extension,

@@ -10,5 +10,5 @@ pub mod writes;
 
 pub use command::*;
 pub use parameters::spread_parameters;
-pub use statements::{GRAMMAR, parse};
+pub use statements::{GRAMMAR, may_be_command, parse};
 pub use tokens::{SyntaxError, Token};

@@ -29,6 +29,7 @@ pub enum Verb {
     /// It writes nothing.
     Read,
     /// Any write but the following.
+    #[strum(serialize = "write", serialize = "update")]
     Write,
     /// `MERGE INTO`
     Merge,

@@ -17,12 +17,14 @@ const string STATE_KEY = "openivm";
 
 // Owns the Rust side of a DuckDB instance.
 struct InstanceInfo final : PlannerExtensionInfo {
-	explicit InstanceInfo(RustInstance *rust) : rust(rust) {
+	InstanceInfo(RustInstance *rust, const Value &truth) : rust(rust), truth(truth) {
 	}
 	~InstanceInfo() override {
 		openivm_instance_drop(rust);
 	}
 	RustInstance *rust;
+	// TRUE, which only DuckDB can make.
+	Value truth;
 };
 
 // Lets the C API make values and chunks outside its own callbacks.

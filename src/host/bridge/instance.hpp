@@ -6,14 +6,16 @@
 namespace {
 
 void BeforeBinding(PlannerExtensionInput &input, SQLStatement &statement) {
+	auto &instance = static_cast<InstanceInfo &>(*input.info);
 	if (statement.type == StatementType::ATTACH_STATEMENT) {
-		State::Of(input.context, static_cast<InstanceInfo &>(*input.info).rust).revisit = true;
+		State::Of(input.context, instance.rust).revisit = true;
 	}
 	auto state = State::Find(input.context);
-	OfferWrites(input.binder, statement, state && state->hidden);
+	OfferWrites(input.binder, statement, state && state->hidden, instance.truth);
 }
 
 void AfterBinding(PlannerExtensionInput &input, BoundStatement &bound) {
+	SetSingleMatch(input.context, nullptr);
 	FinishWrites(input.binder, *bound.plan);
 	RestoreCountName(input.binder, bound);
 	auto state = State::Find(input.context);
@@ -57,11 +59,11 @@ struct Closing final : ExtensionCallback {
 extern "C" {
 
 // The instance owns `rust` from here on.
-void bridge_install_hooks(ClientContext *context, RustInstance *rust) noexcept {
+void bridge_install_hooks(ClientContext *context, RustInstance *rust, Value *truth) noexcept {
 	PlannerExtension planner;
 	planner.pre_bind_function = BeforeBinding;
 	planner.post_bind_function = AfterBinding;
-	planner.planner_info = make_shared_ptr<InstanceInfo>(rust);
+	planner.planner_info = make_shared_ptr<InstanceInfo>(rust, *truth);
 	auto &callbacks = *context->db->config.callback_manager;
 	callbacks.Register(std::move(planner));
 	callbacks.Register(shared_ptr<ExtensionCallback>(make_shared_ptr<Closing>(rust)));

@@ -1,6 +1,8 @@
 // Describes a statement's writes to Rust before it is bound, and applies the answer. `syntax/writes.rs` tells why.
 #pragma once
+#include "duckdb/main/relation/delete_relation.hpp"
 #include "duckdb/main/relation/insert_relation.hpp"
+#include "duckdb/main/relation/update_relation.hpp"
 #include "duckdb/parser/query_node/list.hpp"
 #include "duckdb/parser/statement/list.hpp"
 #include "duckdb/parser/tableref/basetableref.hpp"
@@ -65,7 +67,7 @@ Part Describe(QueryNode &node) {
 	}
 	case QueryNodeType::UPDATE_QUERY_NODE: {
 		auto &update = node.Cast<UpdateQueryNode>();
-		return writing(update.from_table ? "updatefrom" : "write", *update.table);
+		return writing(update.from_table ? "updatefrom" : "update", *update.table);
 	}
 	case QueryNodeType::DELETE_QUERY_NODE:
 		return writing("write", *node.Cast<DeleteQueryNode>().table);
@@ -85,16 +87,33 @@ Part Describe(SQLStatement &statement) {
 	}
 	if (statement.type == StatementType::RELATION_STATEMENT) {
 		auto &relation = *statement.Cast<RelationStatement>().relation;
+		auto writing = [](const char *verb, auto &write) {
+			return Part {verb, {write.catalog_name, write.schema_name, write.table_name}};
+		};
 		if (relation.type == RelationType::INSERT_RELATION) {
-			auto &insert = static_cast<InsertRelation &>(relation);
-			return {"write", {insert.catalog_name, insert.schema_name, insert.table_name}};
+			return writing("write", static_cast<InsertRelation &>(relation));
+		} else if (relation.type == RelationType::UPDATE_RELATION) {
+			return writing("update", static_cast<UpdateRelation &>(relation));
+		} else if (relation.type == RelationType::DELETE_RELATION) {
+			return writing("write", static_cast<DeleteRelation &>(relation));
 		}
 	}
 	return {"read"};
 }
 
+// While it is set, the UPDATE trigger that is being bound knows that no row is matched twice.
+void SetSingleMatch(ClientContext &context, const Value *truth) {
+	static const Identifier NAME("openivm_single_match");
+	auto &variables = context.config.user_variables;
+	if (truth) {
+		variables.try_emplace(NAME, *truth);
+	} else if (!variables.empty()) {
+		variables.erase(NAME);
+	}
+}
+
 // Hands Rust a statement's CTEs and then its main part, unless it is one that DuckDB's triggers get right.
-void OfferWrites(Binder &binder, SQLStatement &outer, bool ours) {
+void OfferWrites(Binder &binder, SQLStatement &outer, bool ours, const Value &truth) {
 	auto &statement = outer.type == StatementType::EXPLAIN_STATEMENT ? *outer.Cast<ExplainStatement>().stmt : outer;
 	Unbound unbound {binder, Root(statement)};
 	vector<std::pair<string, Part>> parts;
@@ -104,9 +123,16 @@ void OfferWrites(Binder &binder, SQLStatement &outer, bool ours) {
 		}
 	}
 	parts.emplace_back(MAIN_CTE, Describe(statement));
-	const bool plain = parts.size() == 1 && parts[0].second.verb == "write";
-	if (std::all_of(parts.begin(), parts.end(), [](auto &part) { return part.second.verb == "read"; }) ||
-	    (plain && CountDatabases(binder.context) == 1)) {
+	auto count = [&](const char *verb) -> idx_t {
+		return std::count_if(parts.begin(), parts.end(), [&](auto &part) { return part.second.verb == verb; });
+	};
+	// This also clears what a failed binding or a user has left.
+	SetSingleMatch(binder.context, nullptr);
+	if (count("update") && !count("updatefrom")) {
+		SetSingleMatch(binder.context, &truth);
+	}
+	const bool plain = parts.size() == 1 && count("write") + count("update") == 1;
+	if (count("read") == parts.size() || (plain && CountDatabases(binder.context) == 1)) {
 		return;
 	}
 	Records records;
