@@ -60,7 +60,14 @@ pub(super) fn net(columns: &[Column], rows: &str) -> String {
     let inexact = columns
         .iter()
         .filter(|column| column.loose || column.collated);
-    let exact = inexact.map(|column| representation(&ident(&column.name)));
+    let exact = inexact.map(|column| match column.ty.contains("VARIANT") {
+        // The text of a variant does not show the types within it.
+        true => format!(
+            "variant_to_parquet_variant({}::VARIANT)",
+            ident(&column.name)
+        ),
+        false => representation(&ident(&column.name)),
+    });
     let keys = list(
         columns
             .iter()

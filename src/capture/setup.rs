@@ -99,6 +99,7 @@ impl Log {
         let declare = |column: &Column| format!("{} {}", ident(&column.name), column.ty);
         if kept.is_some() {
             self.catch_up(db, store).await;
+            self.detach(site);
             for column in &added {
                 db.queue(format!("ALTER TABLE {log} ADD COLUMN {}", declare(column)));
             }
@@ -165,10 +166,6 @@ impl Log {
 
     fn remove(&self, site: Site<'_>) {
         self.detach(site);
-        let rows = triggers::current_rows(&site.store.catalog, &self.name);
-        if site.objects.get(&rows).is_some() {
-            site.db.queue(format!("DROP VIEW {rows}"));
-        }
         for table in [
             self.rows_table(&site.store.catalog),
             self.copy_table(&site.store.catalog),
@@ -230,6 +227,10 @@ impl Log {
             .is_some();
         if let Some(table) = self.source(site).filter(|_| is_installed) {
             triggers::free_log(site, table);
+        }
+        let rows = triggers::current_rows(&site.store.catalog, &self.name);
+        if site.objects.get(&rows).is_some() {
+            site.db.queue(format!("DROP VIEW {rows}"));
         }
     }
 

@@ -85,7 +85,9 @@ impl Store {
         };
         let stores = db.shared::<Stores>();
         let known = stores.0.lock().get(&version.database).cloned();
-        if let Some(store) = known.filter(|store| store.version.schema == version.schema) {
+        if let Some(store) = known.filter(|store| {
+            store.version.schema == version.schema && store.catalog.eq_ignore_ascii_case(catalog)
+        }) {
             return Ok(Some(store));
         }
         let Some(store) = Self::read(db, catalog, version).await?.map(Arc::new) else {

@@ -90,7 +90,7 @@ pub async fn review(db: &Db, stores: &[Arc<Store>]) {
         if let Some(known) = state
             .entries
             .get(key)
-            .filter(|known| known.interval == entry.interval)
+            .filter(|known| (known.interval, &known.catalog) == (entry.interval, &entry.catalog))
         {
             *entry = known.clone();
         }
@@ -173,12 +173,7 @@ async fn tick(db: Db, catalog: &str, (database, id): Key) -> Result<()> {
             .any(|view| view.id == id && matches!(view.refresh, Refresh::Every(_)))
     };
     let Some(store) = store.filter(is_scheduled) else {
-        db.shared::<Scheduler>()
-            .0
-            .lock()
-            .entries
-            .remove(&(database, id));
-        return Ok(());
+        return super::opened(db).await;
     };
     if !session.settings.disable_daemon {
         db.shared::<Scheduler>()
