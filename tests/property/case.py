@@ -1,11 +1,13 @@
 """One scenario: how it is generated, run, shrunk and printed."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from random import Random
+from typing import Any
 
 import duckdb
 
@@ -112,7 +114,7 @@ def run(case: Case) -> Outcome:
             _play(con, case, outcome)
         except duckdb.Error as error:
             outcome.verdict, outcome.detail = Verdict.ERROR, str(error)[:1500]
-    if outcome.verdict.is_failure:
+    if outcome.verdict is Verdict.ERROR:
         _blame_duckdb(case, outcome)
     return outcome
 
@@ -127,7 +129,10 @@ def _play(con: Connection, case: Case, outcome: Outcome) -> None:
     def all_right() -> bool:
         for name, query in case.views:
             if problem := difference(con, name, query.sql):
-                outcome.verdict, outcome.detail = Verdict.MISMATCH, f"{name}: {problem}"
+                # Asked here, since some of DuckDB's mistakes depend on how the rows are stored.
+                no_oracle = disagrees_with_itself(con, query.sql)
+                outcome.verdict = Verdict.DUCKDB_DISAGREES if no_oracle else Verdict.MISMATCH
+                outcome.detail = f"{name}: {problem}"
                 return False
         return True
 
@@ -151,57 +156,63 @@ def _play(con: Connection, case: Case, outcome: Outcome) -> None:
 
 
 def _blame_duckdb(case: Case, outcome: Outcome) -> None:
-    """Replays the case without the extension, and overturns the verdict if there is no oracle."""
+    """Replays the case without the extension, and overturns the verdict if it fails there too."""
     with duckdb.connect(config={"threads": 1}) as con:
         try:
             _write(con, case.setup)
             for batch in case.batches[: outcome.batches_run]:
                 _write(con, batch)
             for name, query in case.views:
-                if disagrees_with_itself(con, query.sql):
-                    outcome.verdict = Verdict.DUCKDB_DISAGREES
-                    return
                 con.execute(f"CREATE TABLE {name} AS {query.sql}")
         except duckdb.Error as error:
             outcome.verdict, outcome.detail = Verdict.QUERY_FAILS, str(error)[:1500]
 
 
 def shrink(case: Case, outcome: Outcome) -> tuple[Case, Outcome]:
-    """A smaller case with the same verdict, from which no single piece can be taken."""
-    while True:
-        case = replace(case, batches=case.batches[: outcome.batches_run])
-        for smaller in _smaller(case):
-            if (result := run(smaller)).verdict is outcome.verdict:
-                case, outcome = smaller, result
-                break
-        else:
-            return case, outcome
+    """A smaller case with the same verdict."""
 
+    def still_fails(**changed: Any) -> bool:
+        nonlocal case, outcome
+        smaller = replace(case, **changed)
+        if (result := run(smaller)).verdict is not outcome.verdict:
+            return False
+        case, outcome = replace(smaller, batches=smaller.batches[: result.batches_run]), result
+        return True
 
-def _smaller(case: Case) -> Iterator[Case]:
-    *lower, (name, top) = case.views
-    if lower:
-        yield replace(case, views=lower)
-        yield replace(case, views=case.views[1:])
-    for part in sorted(top.subqueries(), key=lambda query: len(query.sql)):
-        yield replace(case, views=[*lower, (name, part)])
-    if case.on_read:
-        yield replace(case, on_read=False)
+    def with_batch(i: int, batch: Sequence[str]) -> bool:
+        return still_fails(batches=[*case.batches[:i], batch, *case.batches[i + 1 :]])
+
+    case = replace(case, batches=case.batches[: outcome.batches_run])
+    # Most failures need only the last batch or two. The rest joins the setup, which is quick.
     for start in reversed(range(1, len(case.batches))):
         history = [sql for batch in case.batches[:start] for sql in batch]
-        yield replace(case, setup=[*case.setup, *history], batches=case.batches[start:])
-    for i, batch in enumerate(case.batches):
-        for rest in _without_some(batch):
-            kept = [*case.batches[:i], rest, *case.batches[i + 1 :]]
-            yield replace(case, batches=[each for each in kept if each])
-    for rest in _without_some(case.setup):
-        yield replace(case, setup=rest)
+        if still_fails(setup=[*case.setup, *history], batches=case.batches[start:]):
+            break
+    if case.on_read:
+        still_fails(on_read=False)
+    while any(still_fails(views=views) for views in _simpler(case.views)):
+        pass
+    for i in reversed(range(len(case.batches))):
+        if i < len(case.batches):
+            _drop_needless(case.batches[i], partial(with_batch, i))
+    still_fails(batches=[batch for batch in case.batches if batch])
+    _drop_needless(case.setup, lambda rest: still_fails(setup=rest))
+    return case, outcome
 
 
-def _without_some(statements: Sequence[str]) -> Iterator[list[str]]:
-    """`statements` without a run of them: long runs first, and late ones before early ones."""
+def _simpler(views: Sequence[tuple[str, Query]]) -> Iterator[Sequence[tuple[str, Query]]]:
+    *lower, (name, top) = views
+    if lower:
+        yield from (lower, views[1:])
+    for part in sorted(top.subqueries(), key=lambda query: len(query.sql)):
+        yield [*lower, (name, part)]
+
+
+def _drop_needless(statements: Sequence[str], accept: Callable[[Sequence[str]], bool]) -> None:
+    """Offers `accept` the statements without a run of them, from long runs to single ones."""
     size = len(statements)
     while size:
         for end in range(len(statements), 0, -size):
-            yield [*statements[: max(end - size, 0)], *statements[end:]]
+            if accept(rest := [*statements[: max(end - size, 0)], *statements[end:]]):
+                statements = rest
         size //= 2
