@@ -13,12 +13,18 @@ from .measure import Timings, Workload, measure
 from .report import Figure, Options, Report
 
 FILES = 500
-EVENTS_IN_A_FILE = 20_000
+# The format, and the events in a file. All but the small ones take 2 to 3 MB.
+FOLDERS = {
+    "parquet": ("parquet", 100_000),
+    "small_parquet": ("parquet", 20_000),
+    "csv": ("csv", 20_000),
+    "json": ("json", 20_000),
+}
 
 
-def _measure(kind: str, options: Options) -> Timings:
-    scale = options.scale or 1
-    events, numbers = Events(FILES * EVENTS_IN_A_FILE * scale / Events(1).size), count()
+def _measure(name: str, options: Options) -> Timings:
+    (kind, rows), scale = FOLDERS[name], options.scale or 1
+    events, numbers = Events(FILES * rows * scale / Events(1).size), count()
     size = events.size // FILES
     options.data.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=options.data) as folder:
@@ -33,12 +39,12 @@ def _measure(kind: str, options: Options) -> Timings:
             for _ in range(FILES):
                 con.execute(*add_file())
             con.execute(f"CREATE VIEW events AS FROM {literal(f'{folder}/*.{kind}')}")
-        workload = Workload(database, {kind: ANALYTICS["daily_rollup"]}, add_file)
+        workload = Workload(database, {name: ANALYTICS["daily_rollup"]}, add_file)
         return measure(workload, options).views[0]
 
 
 def files(options: Options) -> Report:
-    """A daily rollup of 500 files of 20,000 events, in each format; one file is added."""
-    views = [_measure(kind, options) for kind in options.queries or ("parquet", "csv", "json")]
-    least = Figure("speedup, least", min(view.speedup for view in views), at_least=20)
-    return Report(f"One new file among {FILES}", [view.summary() for view in views], [least])
+    """A daily rollup of 500 files of events, in each format; one file is added."""
+    views = [_measure(name, options) for name in options.queries or FOLDERS]
+    figures = [Figure(f"speedup, {view.view}", view.speedup, at_least=20) for view in views]
+    return Report(f"One new file among {FILES}", [view.summary() for view in views], figures)

@@ -160,7 +160,7 @@ impl External {
         match &self.source.place {
             Place::Files(files) => {
                 let _settings = files.enter(db);
-                files.count(db).await
+                files.count(db, &self.source.schema).await
             }
             Place::Lake(table) => table.count(db).await,
         }

@@ -15,7 +15,7 @@ pub(crate) use analysis::{KeyPair, key_pairs, sharpen};
 pub(crate) use expr::{Call, Col, ColSet, DISTINCT, Expr, Frame, Items, NOT_DISTINCT, Op, SortKey};
 pub use lower::lower;
 pub(crate) use node::{Domain, Hoisted, MatchKind, Node, Origin, Plan, defined};
-pub use stand_in::stand_in;
+pub use stand_in::{stand_in, stand_in_label};
 pub use types::Type;
 
 use crate::quote::TableName;

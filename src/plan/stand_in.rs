@@ -26,8 +26,8 @@ pub fn stand_in(description: &str, columns: &[(String, String)]) -> String {
     )
 }
 
-/// What a call of [`FUNCTION`] with this first argument stands for, if anything.
-pub(super) fn label(argument: &str) -> Option<Label> {
+/// The description and the column names of a stand-in, given its function's first argument.
+pub fn stand_in_label(argument: &str) -> Option<Label> {
     serde_json::from_str(argument.strip_prefix(MARK)?).ok()
 }
 

@@ -111,12 +111,35 @@ impl Files {
             Some("true" | "1") => true,
             _ => return Err(refuse("its union_by_name is neither true nor false")),
         };
+        let is = |name, values: &[&str]| values.contains(&&*files.option(name).unwrap_or_default());
+        if files.are_csv() && !is("ignore_errors", &["", "false"]) && !is("all_varchar", &["true"])
+        {
+            return Err(refuse(
+                "the rows that ignore_errors skips depend on which columns DuckDB's plan reads",
+            ));
+        }
         Ok(files)
     }
 
     fn option(&self, name: &str) -> Option<String> {
         let (_, value) = self.options.iter().find(|(given, _)| given == name)?;
         Some(value.trim_matches('\'').to_lowercase())
+    }
+
+    /// Whether they are CSV files.
+    pub fn are_csv(&self) -> bool {
+        self.format == Format::Csv
+    }
+
+    /// The rows of `files`, as a relation.
+    pub(super) fn contents(&self, files: &[File]) -> String {
+        // DuckDB folds no cast into the reader past a filter, and cannot remove this one.
+        let barrier = if self.are_csv() {
+            " WHERE random() >= 0"
+        } else {
+            ""
+        };
+        format!("{}{barrier}", self.over(files, None))
     }
 
     /// The patterns, as a message shows them.

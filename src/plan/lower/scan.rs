@@ -87,7 +87,7 @@ impl Lowering {
             }
             stand_in::FUNCTION
                 if let Some((description, names)) =
-                    stand_in::label(word(&json["parameters"][0]["value"])) =>
+                    stand_in::stand_in_label(word(&json["parameters"][0]["value"])) =>
             {
                 self.relations.push(Relation::External(description));
                 let names = [VIRTUAL_COLUMN.to_owned()].into_iter().chain(names);

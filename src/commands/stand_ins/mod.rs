@@ -1,24 +1,19 @@
 //! A query with stand-ins for its files and DuckLake tables, so that DuckDB will show its plan.
 
+mod csv_casts;
+mod virtual_columns;
+
 use serde_json::Value;
 
 use super::Result;
 use super::definition::{Definition, bind};
 use super::parsed::{self, Parsed};
 use super::substitute::Substitution;
-use crate::capture::{Capture, FILE_INDEX, Files, LakeTable, Outside, Place, Schema};
+use crate::capture::{Capture, Files, LakeTable, Outside, Place, Schema};
 use crate::catalog::{Objects, View};
 use crate::db::Db;
 use crate::plan::{Unsupported, stand_in};
-
-/// The virtual columns of readers and of DuckLake tables.
-const VIRTUAL: &[&str] = &[
-    "filename",
-    "file_row_number",
-    FILE_INDEX,
-    "rowid",
-    "snapshot_id",
-];
+use virtual_columns::{VIRTUAL, hidden_columns, hide, mentions};
 
 /// Where the names of a query resolve, and what is known of its sources.
 pub struct StandIns<'a> {
@@ -45,7 +40,7 @@ impl StandIns<'_> {
     ) -> Result<(Schema, Result<String, Unsupported>)> {
         if !self.known.is_empty()
             && let Ok(Some(query)) = self.apply(&definition.query).await
-            && let Ok(json) = bind(self.db, &query).await?
+            && let Ok(json) = self.bind_rewritten(&query).await?
         {
             let rewritten = Definition {
                 query,
@@ -69,10 +64,15 @@ impl StandIns<'_> {
             return Ok(json);
         }
         match self.apply(query).await {
-            Ok(Some(query)) => bind(self.db, &query).await,
+            Ok(Some(query)) => self.bind_rewritten(&query).await,
             Ok(None) => Ok(json),
             Err(reason) => Ok(Err(reason)),
         }
+    }
+
+    async fn bind_rewritten(&self, query: &str) -> Result<Result<String, Unsupported>> {
+        let json = bind(self.db, query).await?;
+        Ok(json.and_then(|json| csv_casts::check(&json).map(|()| json)))
     }
 
     /// The rewritten `query`, or `None` if it has no such source.
@@ -252,16 +252,6 @@ fn has(node: &Value, test: &impl Fn(&Value) -> bool) -> bool {
     }
 }
 
-fn mentions(select: &Value, name: &str) -> bool {
-    has(select, &|node| {
-        let names = ["column_names", "using_columns"].map(|key| parsed::strings(&node[key]));
-        names
-            .concat()
-            .iter()
-            .any(|part| part.eq_ignore_ascii_case(name))
-    })
-}
-
 /// The sources whose columns are in the scope of this `FROM` clause.
 fn occurrences(from: &Value) -> Vec<usize> {
     match (from["openivm_occurrence"].as_u64(), from["type"].as_str()) {
@@ -269,80 +259,5 @@ fn occurrences(from: &Value) -> Vec<usize> {
         (_, Some("JOIN")) => [occurrences(&from["left"]), occurrences(&from["right"])].concat(),
         (_, Some("PIVOT")) => occurrences(&from["source"]),
         _ => Vec::new(),
-    }
-}
-
-/// The virtual columns of `source` that the names in `mentioned` may stand for.
-fn hidden_columns(source: &Outside, mentioned: &[&str]) -> Result<Schema, Unsupported> {
-    let (own, supported) = match &source.place {
-        Place::Files(files) => (&VIRTUAL[..3], files.virtual_columns()),
-        Place::Lake(_) => (VIRTUAL, [].as_slice()),
-    };
-    let is_real = |name: &str| {
-        source
-            .schema
-            .iter()
-            .any(|(real, _)| real.eq_ignore_ascii_case(name))
-    };
-    let column = |name: &&str| match supported.iter().find(|(known, _)| known == name) {
-        Some((name, ty)) => Ok((name.to_string(), ty.to_string())),
-        None => Err(Unsupported::no_rule(format!("the virtual column {name}"))),
-    };
-    let names = mentioned
-        .iter()
-        .filter(|name| own.contains(name) && !is_real(name));
-    names.map(column).collect()
-}
-
-/// A stand-in has its virtual columns as real ones. Keeps them out of all that takes every column.
-fn hide(select: &mut Value, alias: &Value, hidden: &Schema) -> Result<(), Unsupported> {
-    let Some((first, _)) = hidden.first() else {
-        return Ok(());
-    };
-    let is_plain = |item: &Value| {
-        let lists = [
-            "exclude_list",
-            "qualified_exclude_list",
-            "replace_list",
-            "rename_list",
-        ];
-        item["class"] == "STAR"
-            && item["columns"] == false
-            && lists.iter().all(|key| item[key][0].is_null())
-    };
-    let mut rest = select.clone();
-    rest["cte_map"].take();
-    // The star of ORDER BY ALL covers the result alone.
-    let is_all = |order: &Value| order["columns"] == true && order["query_location_length"] == 0;
-    if is_all(&rest["modifiers"][0]["orders"][0]["expression"]) {
-        rest["modifiers"][0].take();
-    }
-    if select["from_table"]["openivm_occurrence"].is_u64() {
-        let items = select["select_list"].as_array_mut().into_iter().flatten();
-        for (i, star) in items.enumerate().filter(|(_, item)| is_plain(item)) {
-            star["exclude_list"] = hidden.iter().map(|(name, _)| name.as_str()).collect();
-            rest["select_list"][i].take();
-        }
-    }
-    let takes_all = |node: &Value| {
-        let is_row = match (
-            parsed::strings(&node["column_names"]).as_slice(),
-            alias.as_str(),
-        ) {
-            ([name], Some(alias)) => name.eq_ignore_ascii_case(alias),
-            _ => false,
-        };
-        is_row
-            || node["class"] == "STAR"
-            || node["class"] == "POSITIONAL_REFERENCE"
-            || node["ref_type"] == "NATURAL"
-            || node["type"] == "PIVOT"
-    };
-    match has(&rest, &takes_all) {
-        true => Err(Unsupported(format!(
-            "the query uses the virtual column {first} beside all the columns of its files; \
-             pass {first} = true to the reader to make it a real one"
-        ))),
-        false => Ok(()),
     }
 }
