@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from . import files, overheads, speedups
+from . import cost, files, overheads, speedups
 from .clients import CLIENTS
 from .report import Options, Report
 
@@ -20,6 +20,7 @@ _FUNCTIONS: list[Callable[[Options], Report]] = [
     speedups.operators,
     speedups.curve,
     files.files,
+    cost.cost,
     overheads.idle,
     overheads.endurance,
     overheads.writes,
@@ -40,6 +41,7 @@ def main() -> None:
     add("--scale", type=float, help="in place of the suite's own")
     add("--rounds", type=int)
     add("--queries", nargs="+", help="only these views, such as: 3 17")
+    add("--percents", nargs="+", type=float, help="the sizes of change in the cost suite")
     add("--query-folder", type=Path, help="the TPC-DS queries")
     add("--client", choices=CLIENTS, default=Options.client)
     add("--set", action="append", default=[], metavar="NAME=VALUE", help="a DuckDB setting")

@@ -19,6 +19,7 @@ class Options:
     scale: float | None = None
     rounds: int | None = None
     queries: list[str] | None = None
+    percents: list[float] | None = None
     query_folder: Path | None = None
     client: str = "python"
     settings: Mapping[str, object] = field(default_factory=dict)

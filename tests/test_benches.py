@@ -32,7 +32,14 @@ def bench(suite, data, *options):
 def test_suite(suite, data, tmp_path):
     (tmp_path / "1.sql").write_text("SELECT ss_store_sk, count(*) FROM store_sales GROUP BY ALL;")
     report = bench(
-        suite, data, "--query-folder", tmp_path, "--set=openivm_refresh_mode=incremental"
+        suite,
+        data,
+        "--query-folder",
+        tmp_path,
+        "--set=openivm_refresh_mode=incremental",
+        "--percents",
+        0,
+        20,
     )
     assert all(figure["value"] > 0 for figure in report["figures"])
     for row in report["table"]:

@@ -1,10 +1,13 @@
 //! The static estimate: one walk of a view's shape prices both ways to refresh it.
 
-use super::shape::{Op, Shape};
+use super::shape::{Key, Op, Shape, Stage};
 use super::work::{Cost, Task, Work};
 
 /// DuckDB skips the parts of a table that cannot hold a key in groups of this many rows.
 const ROW_GROUP: f64 = 122_880.0;
+
+/// A search costs at most this share of a scan.
+const SEARCHED: f64 = 0.6;
 
 /// No estimate of rows is larger. This keeps the arithmetic finite for any width of join.
 pub(super) const MOST_ROWS: f64 = 1e15;
@@ -41,6 +44,8 @@ pub struct Estimate {
     pub incremental: Cost,
     /// Of rerunning the query and replacing all state.
     pub recompute: Cost,
+    /// The pending rows over the rows of all sources.
+    pub changed_share: f64,
 }
 
 impl Estimate {
@@ -51,6 +56,7 @@ impl Estimate {
         Self {
             incremental: recompute,
             recompute,
+            changed_share: 1.0,
         }
     }
 }
@@ -60,6 +66,8 @@ impl Estimate {
 pub(super) struct Delta {
     pub arrivals: f64,
     pub departures: f64,
+    /// Whether it may hold rows that cancel.
+    pub raw: bool,
 }
 
 impl Delta {
@@ -67,10 +75,20 @@ impl Delta {
         self.arrivals + self.departures
     }
 
+    /// That many rows leave, and others take their place.
+    pub fn replacing(rows: f64) -> Self {
+        Self {
+            arrivals: rows,
+            departures: rows,
+            raw: true,
+        }
+    }
+
     pub fn times(self, factor: f64) -> Self {
         Self {
             arrivals: (self.arrivals * factor).min(MOST_ROWS),
             departures: (self.departures * factor).min(MOST_ROWS),
+            ..self
         }
     }
 
@@ -78,6 +96,7 @@ impl Delta {
         deltas.into_iter().reduce(|a, b| Self {
             arrivals: a.arrivals + b.arrivals,
             departures: a.departures + b.departures,
+            raw: a.raw || b.raw,
         })
     }
 }
@@ -110,6 +129,8 @@ impl Flow {
             true => self.base.min(ROW_GROUP),
             false => self.base,
         };
+        // A search reads one column first, and the others only where that matches.
+        let passed = passed.min(self.whole.of(Task::Scan) * SEARCHED);
 
         Task::Search * (passed * keys.min(1.0)) + self.whole * share.min(1.0)
     }
@@ -133,7 +154,10 @@ impl Shape {
         let walk = self.walk(sizes, |stage, _| {
             sizes.corrections.get(stage).copied().unwrap_or(1.0)
         });
+        let total = |rows: fn(&Source) -> f64| sizes.sources.iter().map(rows).sum::<f64>();
         Estimate {
+            changed_share: total(|source| source.inserts + source.deletes)
+                / total(|source| source.rows).max(1.0),
             incremental: walk.incremental.cost(),
             recompute: walk.recompute.cost(),
         }
@@ -164,12 +188,17 @@ impl Shape {
             let delta = Delta {
                 arrivals: source.inserts,
                 departures: source.deletes,
+                raw: source.inserts > 0.0 && source.deletes > 0.0,
             };
             let is_priced = delta.rows() > 0.0 || !sizes.skip_empty_deltas;
             walk.sources.push((source.rows, is_priced.then_some(delta)));
         }
-        for (number, stage) in self.stages.iter().enumerate() {
-            let input = walk.flow(&stage.input);
+        for (number, (input, stage)) in self.stages.iter().enumerate() {
+            let input = walk.flow(input);
+            let stage = &Stage {
+                key: walk.current(stage.key),
+                ..*stage
+            };
             let correction = correct(number, stage.rows(&input));
             walk.stage(
                 stage,
@@ -188,10 +217,14 @@ impl Walk {
         match op {
             Op::Source { index, width } => {
                 let (rows, delta) = self.sources[*index];
-                self.read(Flow::table(rows, *width, delta), Task::Scan * *width)
+                self.read(Flow::table(rows, *width, delta), Task::Log * *width)
             }
             Op::State { index, width } => {
                 let (rows, delta) = self.states[*index];
+                let delta = delta.map(|delta| Delta {
+                    raw: false,
+                    ..delta
+                });
                 self.read(Flow::table(rows, *width, delta), Task::Net * *width)
             }
             Op::Constant { rows } => Flow::table(*rows, 1.0, None),
@@ -202,6 +235,14 @@ impl Walk {
                     delta: input.delta.map(|delta| delta.times(*factor)),
                     ..input
                 }
+            }
+            Op::Netted { input, width } => {
+                let mut input = self.flow(input);
+                if let Some(delta) = input.delta.as_mut().filter(|delta| delta.raw) {
+                    self.incremental += Task::Net * (delta.rows() * width) + Task::Step * 1.0;
+                    delta.raw = false;
+                }
+                input
             }
             Op::Union(inputs) => {
                 let inputs = inputs.iter().map(|input| self.flow(input));
@@ -219,8 +260,24 @@ impl Walk {
                 keeps_pairs,
             } => {
                 let [left, right] = sides.each_ref().map(|side| self.flow(side));
-                self.matched(&left, &right, *key, *keeps_pairs)
+                self.matched(
+                    &left,
+                    &right,
+                    key.map(|key| self.current(key)),
+                    *keeps_pairs,
+                )
             }
+        }
+    }
+
+    /// `key` with the values that it has now.
+    pub fn current(&self, key: Key) -> Key {
+        let growth = key
+            .grows_with
+            .map_or(1.0, |(source, rows)| self.sources[source].0 / rows);
+        Key {
+            values: key.values.map(|values| values * growth),
+            ..key
         }
     }
 

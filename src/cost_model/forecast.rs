@@ -5,8 +5,8 @@ use super::regression::{Features, Point, fit};
 use super::work::Cost;
 
 /// Milliseconds for one unit of compute, one of writing, one step, and planning one step.
-const INCREMENTAL_PRIOR: Features = Features::new(6e-6, 8e-5, 0.15, 0.5);
-const RECOMPUTE_PRIOR: Features = Features::new(4e-6, 6e-5, 0.5, 0.0);
+const INCREMENTAL_PRIOR: Features = Features::new(1.6e-6, 5.5e-5, 0.2, 0.8);
+const RECOMPUTE_PRIOR: Features = Features::new(1.1e-6, 4e-5, 0.4, 0.0);
 
 /// A side with this many samples is calibrated.
 const ENOUGH_SAMPLES: usize = 3;
@@ -15,10 +15,20 @@ const ENOUGH_SAMPLES: usize = 3;
 const NOISE_MS: f64 = 1.0;
 
 /// Below this many units, either side is all fixed cost, and only noise would tell them apart.
-const TINY_UNITS: f64 = 10_000.0;
+const TINY_UNITS: f64 = 100_000.0;
+
+/// A change to less than this share of the rows is judged by half its price, until there are enough
+/// samples that were at most `ALIKE` times as large. Giving up on such changes would lose most.
+const SMALL_CHANGE: f64 = 0.01;
+const ALIKE: f64 = 4.0;
 
 /// Of the time spent on one side, this share may be staked on measuring the other again.
 const STAKE: f64 = 1.0 / 32.0;
+
+/// After this many recomputes in a row, the prior alone may ask for an incremental refresh. Each
+/// such try that fails multiplies the wait.
+const FIRST_WAIT: i64 = 16;
+const BACKOFF: i64 = 4;
 
 /// A quicker incremental refresh is not worth a recompute that is made only to be measured.
 const WORTH_A_TRIAL_MS: f64 = 10.0;
@@ -89,6 +99,19 @@ fn stake(samples: &[&Sample], others: &[&Sample]) -> f64 {
     STAKE * since.map(|sample| sample.ms).sum::<f64>()
 }
 
+/// Whether the incremental side has waited so long that its samples may be set aside for one try.
+fn is_doubted(increments: &[&Sample], recomputes: &[&Sample]) -> bool {
+    let numbers = || increments.iter().map(|sample| sample.number);
+    let last = numbers().max().unwrap_or(0);
+    let last_wait = last
+        - numbers()
+            .filter(|number| *number < last)
+            .max()
+            .unwrap_or(last);
+    let due = last + FIRST_WAIT.max(BACKOFF * last_wait);
+    recomputes.iter().any(|sample| sample.number >= due)
+}
+
 impl Forecast {
     /// Predicts both sides. With each later refresh, a sample's weight is multiplied by `decay`.
     pub fn new(estimate: Estimate, samples: &[Sample], decay: f64) -> Self {
@@ -112,17 +135,25 @@ impl Forecast {
 
         // A side that is not chosen is not measured, so a wrong prediction would else stand forever.
         let retry = stake(&recomputes, &increments);
-        let doubted = if retry > recompute_ms / 2.0 {
-            predict(prior)
-        } else {
-            incremental_ms
+        let is_alike = |sample: &&&Sample| {
+            !sample.planned
+                && sample.cost.units() <= ALIKE * estimate.incremental.units() + TINY_UNITS
         };
+        let mut hoped = incremental_ms;
+        if estimate.changed_share < SMALL_CHANGE
+            && increments.iter().filter(is_alike).count() < ENOUGH_SAMPLES
+        {
+            hoped /= 2.0;
+        }
+        if is_doubted(&increments, &recomputes) {
+            hoped = hoped.min(predict(prior));
+        }
         let trial = match recomputes.len() < ENOUGH_SAMPLES && incremental_ms > WORTH_A_TRIAL_MS {
             true => stake(&increments, &recomputes).min(incremental_ms / 2.0),
             false => 0.0,
         };
         let is_tiny = estimate.incremental.units().max(estimate.recompute.units()) < TINY_UNITS;
-        let saving = incremental_ms.min(doubted) - retry.min(recompute_ms) - (recompute_ms - trial);
+        let saving = hoped - retry.min(recompute_ms) - (recompute_ms - trial);
         Self {
             estimate,
             incremental_ms,

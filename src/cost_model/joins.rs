@@ -25,8 +25,15 @@ struct Hop {
 }
 
 impl Join {
+    /// Whether a foreign key shows that the term of `input` is empty.
+    fn rules_out(&self, input: usize, delta: Delta) -> bool {
+        delta.arrivals > 0.0 && delta.departures == 0.0 && self.parents.contains(&input)
+    }
+}
+
+impl Walk {
     /// The other inputs, in the order that keeps the rows from `start` fewest.
-    fn route(&self, flows: &[Flow], start: usize) -> Vec<Hop> {
+    fn route(&self, join: &Join, flows: &[Flow], start: usize) -> Vec<Hop> {
         let mut reached = vec![false; flows.len()];
         reached[start] = true;
         let hop = |from: usize, input: usize, key: Option<Key>| Hop {
@@ -36,13 +43,13 @@ impl Join {
         };
         let growth = |hop: &Hop| hop.share * flows[hop.input].rows;
         let next = || {
-            let ends = self
+            let ends = join
                 .links
                 .iter()
                 .flat_map(|&([a, b], key)| [(a, b, key), (b, a, key)]);
             let next = ends
                 .filter(|(from, to, _)| reached[*from] && !reached[*to])
-                .map(|(from, to, key)| hop(from, to, Some(key)))
+                .map(|(from, to, key)| hop(from, to, Some(self.current(key))))
                 .min_by(|a, b| growth(a).total_cmp(&growth(b)))
                 .or_else(|| Some(hop(start, reached.iter().position(|done| !done)?, None)))?;
             reached[next.input] = true;
@@ -51,24 +58,16 @@ impl Join {
         std::iter::from_fn(next).collect()
     }
 
-    /// Whether a foreign key shows that the term of `input` is empty.
-    fn rules_out(&self, flows: &[Flow], input: usize, delta: Delta) -> bool {
-        let is_old = |child: usize| child < input || flows[child].delta.is_none();
-        let mut references = self.references.iter();
-        delta.arrivals > 0.0
-            && delta.departures == 0.0
-            && references.any(|&[child, parent]| parent == input && is_old(child))
-    }
-}
-
-impl Walk {
     /// The telescoping rule has one term for each changed input.
     pub fn join(&mut self, join: &Join) -> Flow {
-        let flows: Vec<_> = join.inputs.iter().map(|input| self.flow(input)).collect();
+        let mut flows: Vec<_> = join.inputs.iter().map(|input| self.flow(input)).collect();
+        for (input, flow) in flows.iter_mut().enumerate() {
+            flow.delta.take_if(|delta| join.rules_out(input, *delta));
+        }
         let Some(mut joined) = flows.first().copied() else {
             return Flow::default();
         };
-        for hop in join.route(&flows, 0) {
+        for hop in self.route(join, &flows, 0) {
             let side = &flows[hop.input];
             let pairs = (joined.rows * side.rows * hop.share).min(MOST_ROWS);
             joined.whole += side.whole + hash_join(joined.rows, side.rows, pairs);
@@ -79,14 +78,11 @@ impl Walk {
         // The unchanged inputs are read once, for the sum of the terms.
         let mut shared = vec![(0.0, 0.0, true); flows.len()];
         for (input, flow) in flows.iter().enumerate() {
-            let Some(delta) = flow
-                .delta
-                .filter(|delta| !join.rules_out(&flows, input, *delta))
-            else {
+            let Some(delta) = flow.delta else {
                 continue;
             };
             let mut rows = delta.rows();
-            for hop in join.route(&flows, input) {
+            for hop in self.route(join, &flows, input) {
                 let (side, share) = (&flows[hop.input], rows * hop.share);
                 let pairs = (side.rows * share).min(MOST_ROWS);
                 self.incremental += hash_join(rows, side.rows * share.min(1.0), pairs);
@@ -106,6 +102,9 @@ impl Walk {
             }
         }
         self.terms += terms.len();
+        // A row that left one input meets a row that came to another.
+        let mixes = terms.len() > 1 && terms.iter().any(|term| term.departures > 0.0);
+        terms.iter_mut().for_each(|term| term.raw |= mixes);
         Flow {
             delta: Delta::sum(terms),
             ..joined
@@ -145,10 +144,7 @@ impl Walk {
                 self.incremental += find_matches(touched) + Task::Net * touched + Task::Step * 2.0;
             }
             let flipped = touched / matches.max(1.0);
-            let flips = Delta {
-                arrivals: flipped,
-                departures: flipped,
-            };
+            let flips = Delta::replacing(flipped);
             Delta::sum(keeps_pairs.then_some(pairs).into_iter().chain([flips])).unwrap_or(flips)
         });
         self.terms += own.iter().chain(&caused).count();

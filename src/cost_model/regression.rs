@@ -89,7 +89,7 @@ pub(super) fn fit(points: &[Point]) -> Features {
         let tamed = |point: &Point| {
             let expected = point.features.dot(&weights).max(f64::EPSILON);
             let value = point.value.min(WILDEST * expected);
-            let weight = point.weight / (1.0 + (value / expected - 1.0).abs() / USUAL_ERROR);
+            let weight = point.weight / (1.0 + ((value / expected - 1.0) / USUAL_ERROR).powi(2));
             Point {
                 value,
                 weight,

@@ -12,12 +12,12 @@ const LIST_LENGTH: f64 = 4.0;
 /// A program, reduced to what its cost depends on.
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
-    pub(super) stages: Vec<Stage>,
+    /// Each with its input.
+    pub(super) stages: Vec<(Op, Stage)>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Stage {
-    pub input: Op,
     pub kind: Kind,
     /// What its groups or partitions are told apart by, or else what its rows are found by.
     pub key: Key,
@@ -47,6 +47,8 @@ pub(super) enum Rescan {
 pub(super) struct Key {
     /// How many values they take together, if that is known.
     pub values: Option<f64>,
+    /// A source whose new rows bring new values, and the rows that it had when those were counted.
+    pub grows_with: Option<(usize, f64)>,
     /// Whether rows that agree on them are stored together.
     pub clustered: bool,
 }
@@ -70,6 +72,11 @@ pub(super) enum Op {
         input: Box<Op>,
         factor: f64,
     },
+    /// Rows that cancel are taken out of its change, since what follows could fail on them.
+    Netted {
+        input: Box<Op>,
+        width: f64,
+    },
     Union(Vec<Op>),
     Join(Join),
     /// A left, semi or anti join or an `EXISTS`.
@@ -82,20 +89,37 @@ pub(super) enum Op {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Join {
-    /// In the order of the terms.
+    /// The largest first.
     pub inputs: Vec<Op>,
     /// The equalities between two inputs.
     pub links: Vec<([usize; 2], Key)>,
-    /// The foreign keys that it follows, as child and parent.
-    pub references: Vec<[usize; 2]>,
+    /// The inputs that it reaches by a foreign key.
+    pub parents: Vec<usize>,
 }
 
 impl Shape {
     /// Walks the stages of `program`.
     pub fn of(program: &Program) -> Self {
         Self {
-            stages: program.stages().iter().map(Stage::of).collect(),
+            stages: program
+                .stages()
+                .iter()
+                .map(|stage| {
+                    (
+                        Op::netted(&stage.input, wants_net(&stage.rule)),
+                        Stage::of(stage),
+                    )
+                })
+                .collect(),
         }
+    }
+}
+
+/// Whether the rule starts by netting its delta.
+fn wants_net(rule: &Rule) -> bool {
+    match rule {
+        Rule::Groups(groups) => groups.accumulators.as_ref().is_none_or(|all| all.wants_net),
+        _ => true,
     }
 }
 
@@ -134,7 +158,6 @@ impl Stage {
         let mut has_full_join = false;
         input.walk(&mut |plan| has_full_join |= is_full_join(plan));
         Self {
-            input: Op::of(input),
             kind,
             key: Key::of(input, &keys.iter().map(Col::expr).collect::<Vec<_>>()),
             width: width(&stage.stored),
@@ -159,12 +182,20 @@ fn is_full_join(plan: &Plan) -> bool {
 
 impl Key {
     fn of(plan: &Plan, exprs: &[Expr]) -> Self {
-        let values = |expr| {
+        let values = |expr: &Expr| {
             plan.distinct_values(expr)
                 .map(|values| values.max(1) as f64)
         };
+        let grows_with = |expr: &Expr| {
+            let (&Origin::Source(source), facts, _) = plan.trace(expr.as_col()?)? else {
+                return None;
+            };
+            let rows = facts.rows.max(1) as f64;
+            (plan.is_clustered_on(expr) || values(expr)? > rows / 2.0).then_some((source, rows))
+        };
         Self {
             values: exprs.iter().map(values).product(),
+            grows_with: exprs.iter().find_map(grows_with),
             clustered: exprs.iter().any(|expr| plan.is_clustered_on(expr)),
         }
     }
@@ -178,15 +209,31 @@ impl Key {
         let values = a.values.zip(b.values).filter(|_| own.len() == 1);
         (!own.is_empty()).then(|| Self {
             values: values.map(|(a, b)| a.max(b)),
+            // Of a child and its parent, the parent is the smaller, and has the values.
+            grows_with: a
+                .grows_with
+                .into_iter()
+                .chain(b.grows_with)
+                .min_by(|a, b| a.1.total_cmp(&b.1)),
             clustered: a.clustered && b.clustered,
         })
     }
 }
 
 impl Op {
+    fn netted(plan: &Plan, is_needed: bool) -> Self {
+        match Self::of(plan) {
+            input if is_needed => Self::Netted {
+                input: Box::new(input),
+                width: width(plan.cols()),
+            },
+            input => input,
+        }
+    }
+
     fn of(plan: &Plan) -> Self {
-        let linear = |input: &Plan, factor| Self::Linear {
-            input: Box::new(Self::of(input)),
+        let linear = |input, factor| Self::Linear {
+            input: Box::new(input),
             factor,
         };
         let width = width(plan.cols());
@@ -199,9 +246,14 @@ impl Op {
                 origin: Origin::State(index),
                 ..
             } => Self::State { index, width },
-            Node::Project { input, .. } => Self::of(input),
-            Node::Filter { input, .. } => linear(input, plan.selectivity()),
-            Node::Unnest { input, .. } => linear(input, LIST_LENGTH),
+            Node::Project { input, items } => {
+                Self::netted(input, items.iter().any(|(_, expr)| expr.is_fallible()))
+            }
+            Node::Filter { input, predicates } => linear(
+                Self::netted(input, predicates.iter().any(Expr::is_fallible)),
+                plan.selectivity(),
+            ),
+            Node::Unnest { input, .. } => linear(Self::of(input), LIST_LENGTH),
             Node::Union { inputs, .. } => Self::Union(inputs.iter().map(Self::of).collect()),
             Node::Join { inputs, on } => Self::Join(Join::of(inputs, on)),
             Node::Match {
@@ -229,13 +281,15 @@ impl Join {
         inputs.sort_by_key(|input| Reverse(input.largest_table()));
         let pairs = || (0..inputs.len()).flat_map(|b| (0..b).map(move |a| [a, b]));
         let link = |[a, b]: [usize; 2]| Some(([a, b], Key::between(&inputs[a], &inputs[b], on)?));
+        let is_parent = |parent: &usize| {
+            inputs
+                .iter()
+                .any(|child| references(child, &inputs[*parent], on))
+        };
         Self {
             inputs: inputs.iter().map(Op::of).collect(),
             links: pairs().filter_map(link).collect(),
-            references: pairs()
-                .flat_map(|[a, b]| [[a, b], [b, a]])
-                .filter(|[child, parent]| references(&inputs[*child], &inputs[*parent], on))
-                .collect(),
+            parents: (0..inputs.len()).filter(is_parent).collect(),
         }
     }
 }

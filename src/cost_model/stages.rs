@@ -8,6 +8,9 @@ use super::work::{Task, Work};
 const FULL_JOIN_GROUPS: f64 = 3.0;
 const FULL_JOIN_ROWS: f64 = 1.5;
 
+/// About so many groups fit the processor's cache.
+const CACHED_GROUPS: f64 = 10_000.0;
+
 /// The write units of a row that is added, or that replaces another.
 const STORING: f64 = 2.0;
 
@@ -57,7 +60,10 @@ impl Priced<'_> {
                 } else {
                     out * width
                 };
-                Task::Fold * (rows * (aggregates + 1.0)) + Task::Hash * kept
+                let is_scattered = out > CACHED_GROUPS && !self.stage.key.clustered;
+                Task::Fold * (rows * (aggregates + 1.0))
+                    + Task::Hash * kept
+                    + Task::Scatter * if is_scattered { rows } else { 0.0 }
             }
             Kind::Window { .. } => Task::Sort * (rows * width),
             Kind::Top { .. } => Task::Probe * rows + Task::Sort * (out * width),
@@ -72,7 +78,7 @@ impl Priced<'_> {
             + Task::Step * 3.0
     }
 
-    /// Rows that only arrive are appended. Others are netted, and looked for in the table.
+    /// Rows that only arrive are appended. Others are looked for in the table.
     fn write_rows(&self, delta: Delta) -> Work {
         if delta.departures == 0.0 {
             return Task::Write * (delta.rows() * STORING) + Task::Step * 1.0;
@@ -84,8 +90,8 @@ impl Priced<'_> {
         };
         let each = (1.0 + self.table.rows.max(1.0).log2()) * multiplier;
         let share = delta.departures / self.table.rows.max(1.0);
-        Task::Write * (delta.rows() * each * FINDING)
-            + Task::Net * (delta.rows() * self.stage.width)
+        Task::Find * (delta.rows() * each)
+            + Task::Hash * (delta.departures * self.stage.width)
             + self
                 .table
                 .lookup(delta.departures, share, self.stage.key.clustered)
@@ -100,10 +106,6 @@ impl Priced<'_> {
             table,
         } = self;
         let leaving = delta.departures / input.rows.max(1.0);
-        let replacing = |rows: f64| Delta {
-            arrivals: rows,
-            departures: rows,
-        };
         let stored = |keys: f64, share: f64| table.lookup(keys, share, stage.key.clustered);
         match stage.kind {
             Kind::Rows => (self.write_rows(delta), delta),
@@ -121,36 +123,34 @@ impl Priced<'_> {
                     + Task::Write * (touched * STORING * multiplier)
                     + Task::Step * 4.0;
                 work += match rescan {
-                    Rescan::Always => Task::Net * delta.rows() + self.rescan(touched, share),
+                    Rescan::Always => self.rescan(touched, share),
                     _ => self.compute(delta.rows(), touched),
                 };
                 if rescan == Rescan::WhenItsChoiceLeaves && leaving > 0.0 {
-                    work += Task::Net * delta.rows() + self.rescan(table.rows * leaving, leaving);
+                    work += self.rescan(table.rows * leaving, leaving);
                 }
-                (work, replacing(touched))
+                (work, Delta::replacing(touched))
             }
             Kind::Window { looks_only_back } => {
                 let partitions = stage.keys(input).max(1.0);
                 let touched = stage.touched(input, partitions, delta.rows());
                 let read = table.rows * touched / partitions;
                 // Rows mostly arrive at the end of a partition, and leave from anywhere in it.
-                let (redone, written) = match looks_only_back && leaving == 0.0 {
-                    true => (
-                        delta.rows(),
-                        Delta {
-                            departures: 0.0,
-                            ..delta
-                        },
-                    ),
-                    false => (
-                        read.max(delta.rows()),
-                        replacing((read / 2.0).max(delta.rows())),
-                    ),
+                let upsetting = if looks_only_back {
+                    delta.departures
+                } else {
+                    delta.rows()
+                };
+                let upset = table.rows * stage.touched(input, partitions, upsetting) / partitions;
+                let redone = upset.max(delta.rows());
+                let written = match upsetting > 0.0 {
+                    true => Delta::replacing((upset / 2.0).max(delta.rows())),
+                    false => delta,
                 };
                 let work = stored(touched, touched / partitions)
                     + Task::Probe * read
                     + self.compute(redone, redone)
-                    + Task::Net * ((delta.rows() + 2.0 * redone) * stage.width)
+                    + Task::Net * (2.0 * redone * stage.width)
                     + self.write_rows(written)
                     + Task::Step * 4.0;
                 (work, written)
@@ -159,7 +159,7 @@ impl Priced<'_> {
                 let partitions = stage.keys(input).max(1.0);
                 let touched = stage.touched(input, partitions, delta.rows());
                 let old = table.rows * touched / partitions;
-                let written = replacing(old.min(delta.rows()));
+                let written = Delta::replacing(old.min(delta.rows()));
                 let mut work = stored(touched, touched / partitions)
                     + self.compute(old + delta.rows(), old)
                     + Task::Net * (2.0 * old * stage.width)
@@ -167,16 +167,13 @@ impl Priced<'_> {
                     + Task::Step * 2.0;
                 if leaving > 0.0 {
                     let hit = table.rows * leaving;
-                    work += Task::Net * (delta.rows() * stage.width)
-                        + self.rescan(hit, hit / partitions);
+                    work += self.rescan(hit, hit / partitions);
                 }
                 (work, written)
             }
         }
     }
 }
-
-const FINDING: f64 = 0.1;
 
 impl Walk {
     /// Adds the work of a stage on both sides. A `tracked` table also has its writes logged.

@@ -4,25 +4,34 @@ use std::ops::{Add, AddAssign, Mul};
 
 use strum::{EnumCount, EnumIter, IntoEnumIterator};
 
+/// The price of [`Task::Find`] in units of writing.
+const FINDING: f64 = 0.17;
+
 /// Something that is done to one row.
 #[derive(Clone, Copy, Debug, PartialEq, EnumCount, EnumIter)]
 pub(super) enum Task {
-    /// Reading it from a table or a log.
+    /// Reading it from a table.
     Scan,
+    /// Reading it from a log, which is not compressed.
+    Log,
     /// Passing over it in a scan that looks for a few keys.
     Search,
     /// Looking it up in a join's hash table.
     Probe,
     /// Folding it into one aggregate.
     Fold,
+    /// Finding its group among more than the processor's cache holds.
+    Scatter,
     /// Giving it an entry in a hash table.
     Hash,
     /// Cancelling it against its opposite.
     Net,
     /// Sorting it for a window.
     Sort,
-    /// One unit of the write side.
+    /// Half of storing it.
     Write,
+    /// One level of the search for the stored row that it replaces.
+    Find,
     /// Not for a row: starting one operator or statement.
     Step,
 }
@@ -32,13 +41,15 @@ impl Task {
     fn compute_units(self) -> f64 {
         match self {
             Self::Scan => 1.0,
-            Self::Search => 0.4,
-            Self::Probe => 1.0,
-            Self::Fold => 0.3,
-            Self::Hash => 10.0,
-            Self::Net => 20.0,
-            Self::Sort => 30.0,
-            Self::Write | Self::Step => 0.0,
+            Self::Log => 3.0,
+            Self::Search => 1.0,
+            Self::Probe => 3.0,
+            Self::Fold => 1.0,
+            Self::Scatter => 8.0,
+            Self::Hash => 43.0,
+            Self::Net => 35.0,
+            Self::Sort => 80.0,
+            Self::Write | Self::Find | Self::Step => 0.0,
         }
     }
 }
@@ -56,7 +67,7 @@ impl Work {
         let units = |task: Task| task.compute_units() * self.of(task);
         Cost {
             compute: Task::iter().map(units).sum(),
-            write: self.of(Task::Write),
+            write: self.of(Task::Write) + FINDING * self.of(Task::Find),
             steps: self.of(Task::Step),
         }
     }
