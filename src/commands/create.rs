@@ -62,8 +62,12 @@ pub async fn create(session: &mut Session, create: Create) -> Result<Option<Stri
                 .map(|value| (variable.clone(), value)),
         );
     }
-    let store = install(session, &store, &compiled, &view).await?;
-    let store = mend(session, store, &[]).await?;
+    let before = store;
+    let mut store = install(session, &before, &compiled, &view).await?;
+    // Other views notice only a view that was replaced, or a log with other columns.
+    if before.get(view.id).is_some() || before.comments != store.comments {
+        store = mend(session, store, &[]).await?;
+    }
     if matches!(view.refresh, Refresh::Every(_)) {
         db.revisit();
     }
