@@ -104,6 +104,14 @@ impl Log {
             .free_name(&site.store.catalog, &format!("{PREFIX}{table}"), taken)
     }
 
+    /// The source as a message shows it.
+    pub(super) fn label(&self) -> String {
+        match self.table.schema == catalog::SCHEMA {
+            true => "a materialized view that it reads".into(),
+            false => self.table.label(),
+        }
+    }
+
     /// The log's table.
     pub fn rows_table(&self, catalog: &str) -> TableName {
         catalog::table(catalog, &self.name)

@@ -263,7 +263,7 @@ impl Capture {
     /// The name that users know the source by.
     pub fn label(&self) -> String {
         match self {
-            Self::Log(log) => log.table.label(),
+            Self::Log(log) => log.label(),
             Self::External(external) => external.label(),
         }
     }

@@ -213,7 +213,7 @@ impl Probe {
         if rows(MARKER) > 0 {
             pending.distrust = Some(format!(
                 "a change to {} could not be recorded exactly",
-                log.table.label()
+                log.label()
             ));
         } else if state.pending(view).map(|group| group.images).sum::<u64>() > 1 {
             let sql = log.is_doubtful(&self.catalog, "$1::BIGINT");
@@ -224,7 +224,7 @@ impl Probe {
             {
                 pending.distrust = Some(format!(
                     "an UPDATE of {} may have matched a row twice",
-                    log.table.label()
+                    log.label()
                 ));
             }
         }

@@ -62,7 +62,7 @@ impl Log {
         (!is_sound).then(|| {
             format!(
                 "changes to {} went unrecorded: it was replaced, copied or altered",
-                self.table.label()
+                self.label()
             )
         })
     }

@@ -29,6 +29,8 @@ pub struct Table {
     pub view_sql: Option<String>,
     /// Its comment.
     pub comment: Option<String>,
+    /// Whether it may have generated columns.
+    pub has_generated_columns: bool,
     /// Its `NOT NULL` columns.
     pub not_null: Vec<String>,
     /// The columns of its primary key and of each unique constraint.
@@ -124,7 +126,8 @@ impl Objects {
     /// Reads them.
     pub async fn read(db: &Db) -> Self {
         let sql = "SELECT 0, database_name, schema_name, NULL, NULL, NULL, NULL FROM duckdb_schemas() \
-            UNION ALL SELECT 1, database_name, schema_name, table_name, NULL, comment, NULL FROM duckdb_tables() \
+            UNION ALL SELECT 1, database_name, schema_name, table_name, NULL, comment, \
+                contains(sql, ' GENERATED ALWAYS ')::VARCHAR FROM duckdb_tables() \
             UNION ALL SELECT 1, database_name, schema_name, view_name, sql, comment, NULL FROM duckdb_views() \
                 WHERE NOT internal \
             UNION ALL SELECT 2, database_name, schema_name, table_name, constraint_type, \
@@ -145,6 +148,7 @@ impl Objects {
                         name,
                         view_sql: text(4),
                         comment: text(5),
+                        has_generated_columns: row.flag(6),
                         ..Table::default()
                     };
                     objects.tables.insert(folded(&table.name), table);

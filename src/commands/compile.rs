@@ -189,13 +189,12 @@ impl Compiled {
                 .then(changed)
         });
         // A record that is not stored may never be, so only its analysis is worth keeping.
-        let versions = (stored.is_some_and(|stored| **stored == *record) && !references.opaque)
-            .then(|| {
-                let catalogs = references.catalogs.iter().chain([&store.catalog]);
-                catalogs
-                    .map(|catalog| (catalog.clone(), db.version(catalog)))
-                    .collect()
-            });
+        let versions = (stored.is_some_and(|stored| **stored == *record)).then(|| {
+            let catalogs = references.catalogs.iter().chain([&store.catalog]);
+            catalogs
+                .map(|catalog| (catalog.clone(), db.version(catalog)))
+                .collect()
+        });
         let same_program = earlier.filter(|earlier| earlier.view.facts == view.facts);
         let scripts = same_program
             .map(|earlier| earlier.scripts.clone())
@@ -304,6 +303,9 @@ impl Analysis {
         }
         let query = match (&references.unstable, inlined_json.as_ref().unwrap_or(&json)) {
             (Some(reason), _) => Err(Unsupported(reason.clone())),
+            (None, Ok(_)) if references.opaque => Err(Unsupported(
+                "part of the query is known only when it runs".into(),
+            )),
             (None, Ok(json)) => plan::lower(json),
             (None, Err(reason)) => Err(reason.clone()),
         };

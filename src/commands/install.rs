@@ -131,15 +131,22 @@ pub async fn install(
     store.prepare(db);
     let inputs = capture::start(site, view.id, &view.sources).await;
     let old = store.get(view.id);
-    for table in old.iter().flat_map(|old| &old.tables) {
-        db.queue(format!("DROP TABLE IF EXISTS {}", store.table(table)));
-    }
     let started = Instant::now();
-    fill(db, store, compiled, &inputs, |table, rows| {
-        db.queue(format!("CREATE TABLE {table} AS {rows}"))
-    })
-    .await?;
-    db.execute("SELECT 1").await;
+    // Tables that keep their shape keep their triggers too, so the views above get a difference.
+    let keeps_tables =
+        old.is_some_and(|old| compiled.program.is_some() && old.fingerprint == view.fingerprint);
+    if keeps_tables && !logs_above(store, view).is_empty() {
+        refill(db, store, compiled, &inputs).await?;
+    } else {
+        for table in old.iter().flat_map(|old| &old.tables) {
+            db.queue(format!("DROP TABLE IF EXISTS {}", store.table(table)));
+        }
+        fill(db, store, compiled, &inputs, |table, rows| {
+            db.queue(format!("CREATE TABLE {table} AS {rows}"))
+        })
+        .await?;
+        db.execute("SELECT 1").await;
+    }
     cost::loaded(session, store, compiled, started.elapsed()).await;
     let store = publish(site, compiled, view).await?;
     match old.filter(|old| old.sources != view.sources) {
@@ -220,7 +227,10 @@ pub async fn reload(
     compiled: &Compiled,
     pending: &[Pending],
 ) -> Result<()> {
-    let inputs = capture::contents(pending);
+    refill(db, store, compiled, &capture::contents(pending)).await
+}
+
+async fn refill(db: &Db, store: &Store, compiled: &Compiled, inputs: &[Input]) -> Result<()> {
     let (view, logs) = (&compiled.view, logs_above(store, &compiled.view));
     let counts = view
         .tables
@@ -236,7 +246,7 @@ pub async fn reload(
             .position(|table| table == name)
             .is_some_and(|i| counts.int(i) >= LARGE_TABLE)
     };
-    fill(db, store, compiled, &inputs, |table, rows| {
+    fill(db, store, compiled, inputs, |table, rows| {
         if is_large(&table.name) && !logs.iter().any(|log| log.table.name == table.name) {
             db.queue(format!("CREATE OR REPLACE TABLE {table} AS {rows}"));
         } else {

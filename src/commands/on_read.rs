@@ -114,7 +114,7 @@ pub async fn body(site: Site<'_>, compiled: &Compiled, view: &View) -> Result<St
 fn checks(site: Site<'_>, compiled: &Compiled, view: &View) -> Option<Vec<String>> {
     let references = &compiled.analysis.references;
     let is_foreign = |catalog: &String| *catalog != site.store.catalog && catalog != "system";
-    if references.opaque || references.catalogs.iter().any(is_foreign) {
+    if references.catalogs.iter().any(is_foreign) {
         return None;
     }
     let mut checks = vec![capture::no_new_triggers(site)];

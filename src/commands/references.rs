@@ -11,7 +11,7 @@ use super::parsed::{self, Parsed};
 use super::session::Session;
 use crate::catalog::{Objects, Table};
 use crate::db::Db;
-use crate::quote::{TableName, mentions};
+use crate::quote::{TableName, literal, mentions};
 
 /// Functions of the clock. DuckDB gives them the stability of any function of the time zone.
 const CLOCK: &[&str] = &[
@@ -58,8 +58,6 @@ struct Macro {
     query: String,
     /// For a user's macro, its body as `duckdb_functions()` has it.
     own_body: Option<String>,
-    /// For a user's macro, the number of parameters.
-    parameters: usize,
 }
 
 /// The macros and the volatile functions, by name.
@@ -73,7 +71,6 @@ impl Functions {
     pub async fn read(db: &Db) -> Self {
         let sql = "SELECT lower(function_name), database_name, \
                        CASE WHEN function_type = 'macro' THEN 'SELECT ' ELSE '' END || macro_definition, \
-                       CASE WHEN NOT internal THEN len(parameters) END, \
                        CASE WHEN NOT internal THEN macro_definition END \
                    FROM duckdb_functions() \
                    WHERE macro_definition IS NOT NULL OR stability = 'VOLATILE' AND function_name <> 'error'";
@@ -84,8 +81,7 @@ impl Functions {
                 let found = Macro {
                     catalog: row.text(1).into(),
                     query: query.into(),
-                    own_body: row.opt_text(4).map(str::to_owned),
-                    parameters: row.int(3) as usize,
+                    own_body: row.opt_text(3).map(str::to_owned),
                 };
                 functions.macros.entry(name).or_default().push(found);
             } else {
@@ -111,7 +107,7 @@ pub struct References {
     pub variables: BTreeSet<String>,
     /// Why its result can change while its tables do not.
     pub unstable: Option<String>,
-    /// Whether some of it could not be seen, so that only binding it again shows a change.
+    /// Whether some of it has no parse tree, or is text that is computed.
     pub opaque: bool,
 }
 
@@ -150,6 +146,10 @@ impl References {
                         found.unstable =
                             Some(format!("{} is refreshed on read", table.name.label()));
                     }
+                    if table.has_generated_columns && !found.relations.contains(&table.name) {
+                        let expressions = generated(&session.db, &table.name).await;
+                        queue.extend(expressions.into_iter().map(|query| (query, path.clone())));
+                    }
                     if let Some(sql) = found.add(table) {
                         queue.push((
                             parsed::split_view(sql).1.into(),
@@ -160,13 +160,12 @@ impl References {
                 for call in calls {
                     let functions = session.functions().await;
                     found.note(&call, &functions);
+                    queue.extend(call.query().map(|query| (query, path.clone())));
                     for body in functions.macros.get(&call.name).into_iter().flatten() {
                         found.catalogs.insert(body.catalog.clone());
                         found
                             .macros
                             .extend(body.own_body.clone().map(|sql| (call.name.clone(), sql)));
-                        // DuckDB does not show the default value of a parameter.
-                        found.opaque |= call.arguments < body.parameters;
                         if expanded.insert((body.query.clone(), path.clone())) {
                             queue.push((body.query.clone(), path.clone()));
                         }
@@ -201,7 +200,7 @@ impl References {
 
     fn note(&mut self, call: &Call, functions: &Functions) {
         let name = call.name.as_str();
-        self.opaque |= matches!(name, "query" | "query_table");
+        self.opaque |= matches!(name, "query" | "query_table") && call.query().is_none();
         self.variables
             .extend(call.first_text.clone().filter(|_| name == "getvariable"));
         let why = if CLOCK.contains(&name) || (name, call.arguments) == ("age", 1) {
@@ -222,6 +221,33 @@ struct Call {
     name: String,
     arguments: usize,
     first_text: Option<String>,
+}
+
+impl Call {
+    /// The query that it runs, if that is written out.
+    fn query(&self) -> Option<String> {
+        match (self.name.as_str(), self.first_text.as_ref()?) {
+            ("query", text) => Some(text.clone()),
+            ("query_table", name) => Some(format!("FROM {name}")),
+            _ => None,
+        }
+    }
+}
+
+/// A query for each generated column of `table`.
+async fn generated(db: &Db, table: &TableName) -> Vec<String> {
+    let sql = format!(
+        "SELECT 'SELECT ' || generation_expression FROM duckdb_columns() \
+         WHERE database_name = {} AND schema_name = {} AND table_name = {} AND is_generated",
+        literal(&table.catalog),
+        literal(&table.schema),
+        literal(&table.name)
+    );
+    db.query(&sql)
+        .await
+        .iter()
+        .map(|row| row.text(0).to_owned())
+        .collect()
 }
 
 /// The tables that a query names, and its calls.
