@@ -1,7 +1,7 @@
 //! What can be known of a plan's rows: keys, NULLs and shape.
 
 use super::expr::{DISTINCT, NOT_DISTINCT};
-use super::{Col, Expr, MatchKind, Node, Op, Plan};
+use super::{Col, Expr, MatchKind, Node, Op, Plan, Type};
 
 /// An equality between an expression over one side of a join and one over the other.
 #[derive(Clone, Debug)]
@@ -13,6 +13,15 @@ pub(crate) struct KeyPair {
 }
 
 impl KeyPair {
+    /// This pair with `=` if its own side is never NULL in `plan`. DuckDB skips far more of a table
+    /// for that. Nested values can hold NULLs even so.
+    pub fn sharpened(self, plan: &Plan) -> Self {
+        let is_nested = matches!(self.own.ty, Type::List(..) | Type::Composite(..));
+        Self {
+            null_safe: self.null_safe && (is_nested || !plan.never_null(&self.own)),
+            ..self
+        }
+    }
     pub fn predicate(&self) -> Expr {
         self.own.clone().compare(
             if self.null_safe { NOT_DISTINCT } else { "=" },
@@ -219,26 +228,26 @@ impl Plan {
     }
 }
 
-/// `on` with `=` for `IS NOT DISTINCT FROM` where a side is never NULL. DuckDB skips far more of a
-/// table for it.
+/// `on`, with each equality sharpened by what is known of `inputs`.
 pub(crate) fn sharpen(on: &[Expr], inputs: &[&Plan]) -> Vec<Expr> {
-    let never_null = |side: &Expr| {
-        inputs
-            .iter()
-            .any(|input| side.reads_only(input.cols()) && input.never_null(side))
+    let sharp = |predicate: &Expr| {
+        let [a, b] = &*predicate.args else {
+            return None;
+        };
+        let pairs = [(a, b), (b, a)].map(|(own, other)| KeyPair {
+            own: own.clone(),
+            other: other.clone(),
+            null_safe: true,
+        });
+        let is_sharp = |pair: &KeyPair| {
+            inputs.iter().any(|input| {
+                pair.own.reads_only(input.cols()) && !pair.clone().sharpened(input).null_safe
+            })
+        };
+        (predicate.op == Op::Compare(NOT_DISTINCT) && pairs.iter().any(is_sharp))
+            .then(|| a.clone().compare("=", b.clone()))
     };
-    let sharp = |p: &Expr| match p.op {
-        Op::Compare(NOT_DISTINCT)
-            if p.args
-                .iter()
-                .any(|side| !side.ty.name().is_empty() && never_null(side)) =>
-        {
-            Expr {
-                op: Op::Compare("="),
-                ..p.clone()
-            }
-        }
-        _ => p.clone(),
-    };
-    on.iter().map(sharp).collect()
+    on.iter()
+        .map(|predicate| sharp(predicate).unwrap_or(predicate.clone()))
+        .collect()
 }

@@ -40,7 +40,7 @@ pub(super) fn leaving(kind: MatchKind, table: &Plan, delta: &Delta) -> Plan {
 /// The bag `table + delta`.
 pub(super) fn applied(table: &Plan, delta: &Delta) -> Plan {
     if delta.grows {
-        return Plan::union([delta.net().arrivals(), table.clone()]);
+        return Plan::union([table.select(&delta.cols()), delta.net().arrivals()]);
     }
     Delta::of(&table.select(&delta.cols()))
         .plus(Some(delta.clone()))

@@ -6,7 +6,7 @@ use super::lookup::{having_keys, same_values};
 use super::rewriter::Rewriter;
 use super::script::Write;
 use super::stage::{Stage, Update};
-use crate::plan::{Call, Col, Expr, KeyPair, Plan, Type, defined};
+use crate::plan::{Call, Col, Expr, KeyPair, Plan, Type};
 
 /// An aggregate whose groups are stored.
 pub(crate) struct Groups {
@@ -59,11 +59,10 @@ impl Groups {
 
     /// Pairs the stored keys with those of changed input rows.
     fn key_pairs(&self, input: &Plan) -> Vec<KeyPair> {
-        let sharp = |pair: KeyPair| KeyPair {
-            null_safe: !input.never_null(&pair.own),
-            ..pair
-        };
-        same_values(&self.keys).into_iter().map(sharp).collect()
+        same_values(&self.keys)
+            .into_iter()
+            .map(|pair| pair.sharpened(input))
+            .collect()
     }
 }
 
@@ -248,19 +247,8 @@ fn in_place(
         .or_else(Expr::boolean(true)),
         false => Expr::boolean(false),
     };
-    // A sum of doubles is never minus zero.
-    let sums = defined(
-        &groups
-            .calls
-            .iter()
-            .filter(|(_, call)| call.name == "sum")
-            .cloned()
-            .collect::<Vec<_>>(),
-    );
     let loose = stage.stored.iter().filter(|col| {
-        col.ty.has_loose_equality()
-            && !sums.contains(col)
-            && (col.ty.is_float() || !groups.keys.contains(col))
+        col.ty.has_loose_equality() && (col.ty.is_float() || !groups.keys.contains(col))
     });
     let plain: Vec<_> = loose.map(is_plain).collect();
     let (stored, rowid, fixed) = (stage.stored.clone(), stage.rowid.clone(), groups.keys.len());

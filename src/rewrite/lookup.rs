@@ -105,11 +105,11 @@ impl Rewriter {
     pub(super) fn lookup(&mut self, plan: &Plan, driver: &Plan, pairs: Vec<KeyPair>) -> Plan {
         // A key moves below the predicates that guard it. A row on which it fails is not wanted.
         let sharp = |pair: KeyPair| {
-            let null_safe = pair.null_safe && !plan.never_null(&pair.own);
+            let pair = pair.sharpened(plan);
             Some(KeyPair {
                 own: pair.own.tolerant()?,
                 other: pair.other.tolerant()?,
-                null_safe,
+                ..pair
             })
         };
         let pairs: Vec<_> = pairs.into_iter().filter_map(sharp).collect();

@@ -70,7 +70,7 @@ impl Rewriter {
     ) -> Plan {
         let hit = self.script.share(&leaving(MatchKind::Semi, old, delta));
         let (hit_keys, is_hit) = keyed_apart(&hit.select(&window.keys), &window.keys);
-        let others = Plan::union([delta.arrivals(), old.clone()]).matched(
+        let others = Plan::union([old.select(&delta.cols()), delta.arrivals()]).matched(
             MatchKind::Anti,
             &hit_keys,
             is_hit,

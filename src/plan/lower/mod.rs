@@ -265,7 +265,9 @@ impl Lowering {
     fn limit(&mut self, json: &Json) -> Result<Output> {
         let input = self.input(json, 0)?;
         let limit = constant_limit(json)?;
-        if input.order.is_empty() && !input.plan.is_unique_on(&[]) && limit.count != Some(0) {
+        if input.plan.is_unique_on(&[]) && limit.offset == 0 && limit.count != Some(0) {
+            return Ok(input);
+        } else if input.order.is_empty() && limit.count != Some(0) {
             return Err(Unsupported(
                 "LIMIT without ORDER BY depends on the order in which rows are stored".into(),
             ));
