@@ -1,7 +1,7 @@
 //! What can be known of a plan's rows: keys, NULLs and shape.
 
 use super::expr::{DISTINCT, NOT_DISTINCT};
-use super::{Col, Expr, MatchKind, Node, Op, Plan, Type};
+use super::{Col, Expr, MatchKind, Node, Op, Plan};
 
 /// An equality between an expression over one side of a join and one over the other.
 #[derive(Clone, Debug)]
@@ -16,9 +16,8 @@ impl KeyPair {
     /// This pair with `=` if its own side is never NULL in `plan`. DuckDB skips far more of a table
     /// for that. Nested values can hold NULLs even so.
     pub fn sharpened(self, plan: &Plan) -> Self {
-        let is_nested = matches!(self.own.ty, Type::List(..) | Type::Composite(..));
         Self {
-            null_safe: self.null_safe && (is_nested || !plan.never_null(&self.own)),
+            null_safe: self.null_safe && (self.own.ty.is_nested() || !plan.never_null(&self.own)),
             ..self
         }
     }

@@ -58,6 +58,10 @@ impl Type {
         }
     }
 
+    pub(crate) fn is_nested(&self) -> bool {
+        matches!(self, Self::List(..) | Self::Composite(..))
+    }
+
     pub(crate) fn is_float(&self) -> bool {
         matches!(self.name(), "FLOAT" | "DOUBLE")
     }

@@ -67,6 +67,32 @@ impl Rewriter {
         delta
     }
 
+    /// As [`Delta::safe_for`] the items. Trying arithmetic costs less than netting `many` rows, so
+    /// then only those that get no result from it are netted.
+    fn safe_for_items(&mut self, delta: &Delta, items: &[(Col, Expr)], many: bool) -> Delta {
+        let fallible: Vec<_> = items
+            .iter()
+            .map(|(_, expr)| expr)
+            .filter(|expr| expr.is_fallible())
+            .collect();
+        let has_no_result =
+            |expr: &&Expr| expr.ty.digits().and(expr.tolerant()).map(Expr::null_test);
+        match fallible
+            .iter()
+            .map(has_no_result)
+            .collect::<Option<Vec<_>>>()
+        {
+            Some(doubts) if many && delta.form == Form::Raw && !doubts.is_empty() => {
+                let (delta, in_doubt) = (self.share(delta), Expr::any(doubts));
+                let netted = delta.with_rows(delta.rows.filter([in_doubt.clone()])).net();
+                delta
+                    .with_rows(delta.rows.filter([in_doubt.not()]))
+                    .plus(Some(netted))
+            }
+            _ => delta.safe_for(fallible),
+        }
+    }
+
     fn derive(&mut self, plan: &Plan) -> Option<Delta> {
         match plan.node() {
             Node::Scan { origin, fields, .. } => {
@@ -112,10 +138,8 @@ impl Rewriter {
                 items
                     .iter()
                     .for_each(|(_, expr)| expr.add_cols_to(&mut read));
-                let delta = self
-                    .delta(input)?
-                    .select(&Vec::from_iter(read))
-                    .safe_for(items.iter().map(|(_, expr)| expr));
+                let delta = self.delta(input)?.select(&Vec::from_iter(read));
+                let delta = self.safe_for_items(&delta, items, input.is_large());
                 Some(
                     delta.with_rows(
                         delta

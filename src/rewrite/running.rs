@@ -66,7 +66,7 @@ impl Partitions {
     /// What each call needs of the head, if they all look only backwards in one order.
     fn lookbacks(&self) -> Option<Vec<Lookback>> {
         let order = &self.calls.first()?.1.over;
-        let comparable = !matches!(order.first()?.expr.ty, Type::List(..) | Type::Composite(..));
+        let comparable = !order.first()?.expr.ty.is_nested();
         let all: Vec<_> = self
             .calls
             .iter()

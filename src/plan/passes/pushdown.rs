@@ -234,10 +234,7 @@ impl Pushdown {
         let found = exists(tests);
         let undecided = match tests {
             [test]
-                if test
-                    .args
-                    .iter()
-                    .all(|side| !matches!(side.ty, Type::List(..) | Type::Composite(..)))
+                if test.args.iter().all(|side| !side.ty.is_nested())
                     && test.op != Op::Compare(DISTINCT) =>
             {
                 let (own, other) = (test.args[0].clone(), test.args[1].clone());

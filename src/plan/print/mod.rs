@@ -4,7 +4,7 @@ mod expr;
 
 pub(crate) use expr::constant_sql;
 
-use super::{Call, Col, Expr, Limit, MatchKind, Node, Origin, Output, Plan};
+use super::{Call, Col, Expr, Limit, MatchKind, Node, Origin, Output, Plan, SortKey};
 use crate::quote::ident;
 use expr::{Scope, list, order_by, sql};
 use std::collections::HashMap;
@@ -84,10 +84,22 @@ impl<'a> Printer<'a> {
 
     /// As [`Self::query`], in order and limited.
     pub fn output(&mut self, output: &Output) -> String {
+        // For a limit right over a table, DuckDB skips row groups by statistics that deletes have left
+        // stale, and loses rows. It skips none under a filter, even one that passes everything.
+        let first = output
+            .order
+            .first()
+            .filter(|key| output.limit.is_some() && !key.expr.ty.is_nested());
+        let passes = first.map(|SortKey { expr, .. }| {
+            Expr::any([
+                expr.clone().null_test(),
+                expr.clone().compare("=", expr.clone()),
+            ])
+        });
         let block = if output.order.is_empty() {
             self.block(&output.plan)
         } else {
-            self.plain(&output.plan)
+            self.plain(&output.plan.filter(passes))
         };
         let limit = output
             .limit
