@@ -230,5 +230,6 @@ def test_random_files_read_as_the_query_reads_them(con, folder, seed):
         if is_created:
             refresh(con, "v")
         else:
-            is_created = create(con, query)
+            con.execute(f"CREATE MATERIALIZED VIEW v AS {query}")
+            is_created = True
         assert_current(con, "v", query)

@@ -164,7 +164,10 @@ impl LakeTable {
                 is_written = true;
             }
         }
-        let uncommitted = format!("{} WHERE snapshot_id IS NULL", self.0);
+        let uncommitted = format!(
+            "{} WHERE snapshot_id IS NULL",
+            self.feed("insertions", now.id, now.id)
+        );
         if count(db, &uncommitted).await > 0 {
             return lost("has uncommitted rows");
         }

@@ -83,7 +83,17 @@ pub enum Place {
     Lake(LakeTable),
 }
 
-/// A source with all its columns. As JSON, this is what [`crate::plan::stand_in`] describes.
+impl Place {
+    /// The name that users know it by.
+    pub fn label(&self) -> String {
+        match self {
+            Self::Files(files) => files.label(),
+            Self::Lake(table) => table.label(),
+        }
+    }
+}
+
+/// A source with all its columns. As JSON, this is the description in a [`crate::plan::StandIn`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outside {
     /// What is read.
@@ -127,13 +137,16 @@ impl External {
         columns: &[(String, Type)],
         number: usize,
     ) -> Result<Self, Unsupported> {
-        let unfit = |(name, ty): &&(String, Type)| {
-            name.eq_ignore_ascii_case(WEIGHT) || ty.contains(&|ty| *ty == Type::NULL)
+        let unfit = |(name, ty): &(String, Type)| match ty.contains(&|ty| *ty == Type::NULL) {
+            true => Some(format!(
+                "column {name} has no type yet, since only NULLs were found in it"
+            )),
+            false => name
+                .eq_ignore_ascii_case(WEIGHT)
+                .then(|| format!("the column name {name} is reserved")),
         };
-        if let Some((name, _)) = columns.iter().find(unfit) {
-            return Err(Unsupported(format!(
-                "the name or type of column {name} does not suit a table of changes"
-            )));
+        if let Some(reason) = columns.iter().find_map(unfit) {
+            return Err(Unsupported(reason));
         }
         let column = |(name, ty): &(String, Type)| Column::new(name, ty);
         Ok(Self {
@@ -144,10 +157,7 @@ impl External {
     }
 
     pub(super) fn label(&self) -> String {
-        match &self.source.place {
-            Place::Files(files) => files.label(),
-            Place::Lake(table) => table.label(),
-        }
+        self.source.place.label()
     }
 
     /// The table whose one row is the state of the last survey, and the one for staged rows.

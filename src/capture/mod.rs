@@ -169,7 +169,7 @@ impl Capture {
             Relation::Table(table) => {
                 Log::plan(site, table, &source.columns, earlier).map(Self::Log)
             }
-            Relation::External(description) => {
+            Relation::External { description, .. } => {
                 External::plan(description, &source.columns, earlier.len()).map(Self::External)
             }
         }

@@ -15,7 +15,7 @@ pub(crate) use analysis::{KeyPair, key_pairs, sharpen};
 pub(crate) use expr::{Call, Col, ColSet, DISTINCT, Expr, Frame, Items, NOT_DISTINCT, Op, SortKey};
 pub use lower::lower;
 pub(crate) use node::{Domain, Hoisted, MatchKind, Node, Origin, Plan, defined};
-pub use stand_in::{stand_in, stand_in_label};
+pub use stand_in::StandIn;
 pub use types::Type;
 
 use crate::quote::TableName;
@@ -45,9 +45,10 @@ impl Unsupported {
 pub enum Relation {
     /// A table.
     Table(TableName),
-    /// Anything else, by the description given to [`stand_in`]. A program reads it only through
-    /// the contents that it is handed.
-    External(String),
+    /// Anything else, as its [`StandIn`] has it. A program reads it only through the contents that
+    /// it is handed.
+    #[allow(missing_docs)]
+    External { label: String, description: String },
 }
 
 /// A relation with the columns that the query uses.

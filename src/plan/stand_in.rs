@@ -1,34 +1,44 @@
 //! Relations that DuckDB shows no plan for, such as files. A stand-in takes their place in the query.
 
+use serde::{Deserialize, Serialize};
+
 use super::Source;
 use crate::quote::{ident, list, literal};
 
-/// The table function behind a stand-in. Its first argument is [`MARK`] and a [`Label`] in JSON.
+/// The table function behind a stand-in. Its first argument is [`MARK`] and a [`StandIn`] in JSON.
 pub(super) const FUNCTION: &str = "repeat_row";
 const MARK: &str = "openivm:";
 
-/// The description of the relation, and the names of its columns.
-type Label = (String, Vec<String>);
-
-/// A `SELECT` of `columns`, each a name and a type, that [`super::lower`] takes for
-/// [`super::Relation::External`] with this `description`.
-pub fn stand_in(description: &str, columns: &[(String, String)]) -> String {
-    let names: Vec<_> = columns.iter().map(|(name, _)| name.clone()).collect();
-    let item = |(i, name): (usize, &String)| format!("column{} AS {}", i + 1, ident(name));
-    let items = list(names.iter().enumerate().map(item));
-    format!(
-        "SELECT {items} FROM system.main.{FUNCTION}({}, {}, num_rows := 0)",
-        literal(&format!(
-            "{MARK}{}",
-            serde_json::json!([description, names])
-        )),
-        list(columns.iter().map(|(_, ty)| format!("NULL::{ty}")))
-    )
+/// What [`super::lower`] takes for a [`super::Relation::External`].
+#[derive(Serialize, Deserialize)]
+pub struct StandIn {
+    /// The name that users know the relation by.
+    pub label: String,
+    /// Whatever its capture needs to know.
+    pub description: String,
+    /// The name and type of each column.
+    pub columns: Vec<(String, String)>,
 }
 
-/// The description and the column names of a stand-in, given its function's first argument.
-pub fn stand_in_label(argument: &str) -> Option<Label> {
-    serde_json::from_str(argument.strip_prefix(MARK)?).ok()
+impl StandIn {
+    /// A `SELECT` of the columns.
+    pub fn sql(&self) -> String {
+        let item =
+            |(i, (name, _)): (usize, &(String, _))| format!("column{} AS {}", i + 1, ident(name));
+        format!(
+            "SELECT {} FROM system.main.{FUNCTION}({}, {}, num_rows := 0)",
+            list(self.columns.iter().enumerate().map(item)),
+            literal(&format!("{MARK}{}", serde_json::json!(self))),
+            list(self.columns.iter().map(|(_, ty)| format!("NULL::{ty}")))
+        )
+    }
+
+    /// The stand-in that an operator of DuckDB's plan reads, if any. The operator's first column is
+    /// not one of its own.
+    pub fn read_by(operator: &serde_json::Value) -> Option<Self> {
+        let argument = operator["parameters"][0]["value"].as_str()?;
+        serde_json::from_str(argument.strip_prefix(MARK)?).ok()
+    }
 }
 
 impl Source {

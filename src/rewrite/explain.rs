@@ -94,6 +94,14 @@ impl Program {
                 }
             }
             Node::Scan {
+                origin: Origin::Source(source),
+                ..
+            } if let crate::plan::Relation::External { label, .. } =
+                &self.sources[*source].relation =>
+            {
+                format!("Scan {label}: surveyed at each refresh")
+            }
+            Node::Scan {
                 origin: origin @ Origin::Source(_),
                 ..
             } => format!(

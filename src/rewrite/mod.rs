@@ -112,7 +112,7 @@ fn source_name(sources: &[Source], origin: &Origin, catalog: &str) -> String {
     };
     match &sources[*source].relation {
         Relation::Table(table) => table.relative_to(catalog).to_string(),
-        Relation::External(_) => sources[*source].absent(),
+        Relation::External { .. } => sources[*source].absent(),
     }
 }
 

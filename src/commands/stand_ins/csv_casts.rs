@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::capture::{Outside, Place};
 use crate::commands::parsed;
-use crate::plan::{Unsupported, stand_in_label};
+use crate::plan::{StandIn, Unsupported};
 
 /// Fails if `plan`, which has stand-ins, has such a cast.
 pub fn check(plan: &str) -> Result<(), Unsupported> {
@@ -114,14 +114,12 @@ fn csv_column(expression: &Value, input: &Value) -> Option<String> {
         "LOGICAL_FILTER" => csv_column(expression, &input["children"][0]),
         "LOGICAL_CTE_REF" => input["csv_columns"][index].as_str().map(str::to_owned),
         _ => {
-            let (description, names) = stand_in_label(input["parameters"][0]["value"].as_str()?)?;
-            let source: Outside = serde_json::from_str(&description).ok()?;
+            let stand_in = StandIn::read_by(input)?;
+            let source: Outside = serde_json::from_str(&stand_in.description).ok()?;
             let position = input["column_indexes"][index]["index"].as_u64()? as usize;
             let is_csv = matches!(source.place, Place::Files(files) if files.are_csv());
-            names
-                .get(position.checked_sub(1)?)
-                .filter(|_| is_csv)
-                .cloned()
+            let (name, _) = stand_in.columns.get(position.checked_sub(1)?)?;
+            is_csv.then(|| name.clone())
         }
     }
 }

@@ -12,7 +12,7 @@ use super::substitute::Substitution;
 use crate::capture::{Capture, Files, LakeTable, Outside, Place, Schema};
 use crate::catalog::{Objects, View};
 use crate::db::Db;
-use crate::plan::{Unsupported, stand_in};
+use crate::plan::{StandIn, Unsupported};
 use virtual_columns::{VIRTUAL, hidden_columns, hide, mentions};
 
 /// Where the names of a query resolve, and what is known of its sources.
@@ -124,13 +124,15 @@ impl StandIns<'_> {
                 },
             };
             let hidden = hidden_columns(&source, &occurrence.mentioned)?;
-            let description = serde_json::to_string(&source).expect("a source is plain data");
-            let sql = stand_in(
-                &description,
-                &[source.schema.clone(), hidden.clone()].concat(),
-            );
+            let stand_in = StandIn {
+                label: source.place.label(),
+                description: serde_json::to_string(&source).expect("a source is plain data"),
+                columns: [source.schema.clone(), hidden.clone()].concat(),
+            };
             let unparsed = || Unsupported(format!("DuckDB does not parse the types of {alias}"));
-            let mut node = Parsed::subquery(self.db, &sql).await.ok_or_else(unparsed)?;
+            let mut node = Parsed::subquery(self.db, &stand_in.sql())
+                .await
+                .ok_or_else(unparsed)?;
             for field in ["alias", "sample", "column_name_alias", "openivm_occurrence"] {
                 node[field] = occurrence.node[field].clone();
             }

@@ -4,7 +4,7 @@ use super::constant::{ty, typed_value};
 use super::expr::function_name;
 use super::{Json, Lowering, Result, at, list, malformed, number, word};
 use crate::plan::print::constant_sql;
-use crate::plan::stand_in;
+use crate::plan::stand_in::{self, StandIn};
 use crate::plan::{Col, Expr, Node, Origin, Output, Plan, Relation, Type, Unsupported, defined};
 use crate::quote::TableName;
 use std::sync::Arc;
@@ -85,11 +85,15 @@ impl Lowering {
                 let origin = Origin::Source(self.relations.len() - 1);
                 scan(json, list(&json["names"]), origin)
             }
-            stand_in::FUNCTION
-                if let Some((description, names)) =
-                    stand_in::stand_in_label(word(&json["parameters"][0]["value"])) =>
-            {
-                self.relations.push(Relation::External(description));
+            stand_in::FUNCTION if let Some(found) = StandIn::read_by(json) => {
+                let StandIn {
+                    label,
+                    description,
+                    columns,
+                } = found;
+                self.relations
+                    .push(Relation::External { label, description });
+                let names = columns.into_iter().map(|(name, _)| name);
                 let names = [VIRTUAL_COLUMN.to_owned()].into_iter().chain(names);
                 let names: Vec<_> = names.map(Json::String).collect();
                 scan(json, &names, Origin::Source(self.relations.len() - 1))
