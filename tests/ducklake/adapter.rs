@@ -35,6 +35,9 @@ impl Session for Pipe {
     fn background(&self) -> Arc<dyn Background> {
         unreachable!()
     }
+    fn revisit(&self) {
+        unreachable!()
+    }
     fn memory(&self) -> &Memory {
         unreachable!()
     }
