@@ -164,10 +164,8 @@ impl LakeTable {
                 is_written = true;
             }
         }
-        let uncommitted = format!(
-            "{} WHERE snapshot_id IS NULL",
-            self.feed("insertions", now.id, now.id)
-        );
+        // The lake's own list of insertions does not tell all of these apart.
+        let uncommitted = format!("{} WHERE snapshot_id IS NULL", self.0);
         if count(db, &uncommitted).await > 0 {
             return lost("has uncommitted rows");
         }
