@@ -184,6 +184,11 @@ impl Db {
         self.reply().await;
     }
 
+    /// Runs everything that is queued.
+    pub async fn flush(&self) {
+        self.execute("SELECT 1").await;
+    }
+
     /// The rows of `sql`: a `SELECT`, which may have DML in its CTEs.
     pub async fn query(&self, sql: &str) -> Vec<Row> {
         self.post(sql.into(), None, true);

@@ -89,10 +89,10 @@ impl Probe {
         sources: impl Iterator<Item = &'a Capture>,
     ) -> Self {
         let logs = distinct_logs(sources);
-        for log in &logs {
+        for log in logs.iter().filter(|_| !store.read_only) {
             log.catch_up(db, store).await;
         }
-        Self::read(db, store, &logs, false).await
+        Self::read(db, store, &logs, store.read_only).await
     }
 
     /// Reads the state of `sources`, and writes nothing.

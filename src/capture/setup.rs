@@ -253,7 +253,7 @@ impl Log {
             .all(|column| present.iter().any(|row| row.text(0) == column.name))
         {
             self.record(site, table, layout);
-            site.db.execute("SELECT 1").await;
+            site.db.flush().await;
         }
     }
 }

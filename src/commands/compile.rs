@@ -190,7 +190,13 @@ impl Compiled {
         });
         // A record that is not stored may never be, so only its analysis is worth keeping.
         let versions = (stored.is_some_and(|stored| **stored == *record)).then(|| {
-            let catalogs = references.catalogs.iter().chain([&store.catalog]);
+            // The text of a query that is rerun depends on which temporary tables there are.
+            let temp = program.is_none().then(|| "temp".to_owned());
+            let catalogs = references
+                .catalogs
+                .iter()
+                .chain([&store.catalog])
+                .chain(&temp);
             catalogs
                 .map(|catalog| (catalog.clone(), db.version(catalog)))
                 .collect()

@@ -2,10 +2,11 @@
 
 use super::Result;
 use super::parsed::Parsed;
+use super::substitute::Substitution;
 use crate::catalog::{Objects, Overrides, Store, View};
 use crate::db::Db;
 use crate::plan::{BINDING_SETTINGS, Unsupported};
-use crate::quote::{ident, list, literal};
+use crate::quote::{TableName, ident, list, literal};
 
 /// A query that can be run as it was when its view was created.
 #[derive(Clone, PartialEq)]
@@ -24,10 +25,31 @@ impl Definition {
         {
             query = tree.print(db).await;
         }
-        Self {
-            query,
-            path: view.environment.search_path(&store.catalog, objects),
+        let path = view.environment.search_path(&store.catalog, objects);
+        // A temporary table must not stand in for a source of its name, in one connection's refresh.
+        let hidden = |name: &TableName| {
+            let is_new_temporary = name.catalog == "temp" && !view.uses(name);
+            let source = view
+                .reads
+                .iter()
+                .find(|read| is_new_temporary && read.name.eq_ignore_ascii_case(&name.name));
+            source.map(|source| source.within(&store.catalog))
+        };
+        if objects
+            .within("temp")
+            .any(|table| hidden(&table.name).is_some())
+        {
+            let rename = |name: &TableName| hidden(name).or_else(|| Some(name.clone()));
+            let substitution = Substitution {
+                db,
+                objects,
+                replace: &|_| None,
+                rename: &rename,
+                inline_views: true,
+            };
+            query = substitution.apply(&query, &path).await.unwrap_or(query);
         }
+        Self { query, path }
     }
 
     /// The query's rows, with `aliases` for its leading columns.

@@ -145,7 +145,7 @@ pub async fn install(
             db.queue(format!("CREATE TABLE {table} AS {rows}"))
         })
         .await?;
-        db.execute("SELECT 1").await;
+        db.flush().await;
     }
     cost::loaded(session, store, compiled, started.elapsed()).await;
     let store = publish(site, compiled, view).await?;
@@ -168,7 +168,7 @@ pub async fn release(
             .uninstall(session.site(store, &objects), old.id, kept)
             .await;
     }
-    session.db.execute("SELECT 1").await;
+    session.db.flush().await;
     Ok(store.reopen(&session.db).await?)
 }
 
@@ -257,6 +257,6 @@ async fn refill(db: &Db, store: &Store, compiled: &Compiled, inputs: &[Input]) -
     .await?;
     let _settings = view.environment.for_program(db)?;
     logs.iter().for_each(|log| log.reduce(db, store));
-    db.execute("SELECT 1").await;
+    db.flush().await;
     Ok(())
 }
