@@ -31,6 +31,7 @@ impl Type {
     pub(crate) const VARCHAR: Self = Self::named("VARCHAR");
     pub(crate) const BLOB: Self = Self::named("BLOB");
     pub(crate) const INTERVAL: Self = Self::named("INTERVAL");
+    pub(crate) const VARIANT: Self = Self::named("VARIANT");
     pub(crate) const NULL: Self = Self::named("\"NULL\"");
 
     pub(crate) const fn named(name: &'static str) -> Self {

@@ -3,7 +3,7 @@
 //! An accumulator is computed over some rows, giving a part, and parts merge. The stored row of a
 //! group is one part, of weight 1; the changed rows of each weight are another.
 
-use super::delta::spelling;
+use super::delta::{exact_text, spelling};
 use crate::plan::{Call, Col, Expr, Items, Plan, SortKey, Type};
 
 /// The accumulators of one aggregate operator.
@@ -359,9 +359,7 @@ impl Accumulators {
         if !is_new {
             return member;
         }
-        let text =
-            x.ty.has_loose_equality()
-                .then(|| x.clone().cast(Type::VARCHAR));
+        let text = exact_text(x);
         let [low, high, sample] = [
             ("min", text.as_ref()),
             ("max", text.as_ref()),

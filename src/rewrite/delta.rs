@@ -30,9 +30,24 @@ pub(super) fn spelling(col: &Col) -> Option<Expr> {
     if col.ty.is_float() {
         return Some(Expr::call("signbit", [col.expr()], Type::BOOLEAN));
     }
-    col.ty
+    exact_text(&col.expr())
+}
+
+/// For a value that can equal another and yet differ, a text that only identical values share.
+pub(super) fn exact_text(value: &Expr) -> Option<Expr> {
+    let mut shown = value.clone();
+    // The text of a variant does not show the types within it.
+    if value.ty.contains(&|ty| *ty == Type::VARIANT) {
+        shown = Expr::call(
+            "variant_to_parquet_variant",
+            [shown.cast(Type::VARIANT)],
+            Type::VARIANT,
+        );
+    }
+    value
+        .ty
         .has_loose_equality()
-        .then(|| col.expr().cast(Type::VARCHAR))
+        .then(|| shown.cast(Type::VARCHAR))
 }
 
 /// `rows` with further columns, and all those on which only identical values of `cols` agree.

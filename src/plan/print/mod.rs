@@ -21,7 +21,7 @@ struct Block {
 }
 
 impl Block {
-    fn from_where(&self) -> String {
+    fn clauses(&self) -> String {
         match self.filters.as_slice() {
             [] => format!("FROM {}", self.from),
             filters => format!("FROM {} WHERE {}", self.from, filters.join(" AND ")),
@@ -42,7 +42,7 @@ impl Block {
             } else {
                 cols.join(", ")
             },
-            self.from_where()
+            self.clauses()
         )
     }
 }
