@@ -52,9 +52,11 @@ pub async fn body(site: Site<'_>, compiled: &Compiled, view: &View) -> Result<St
             .objects
             .get(name)
             .is_some_and(|table| table.view_sql.is_none());
+        // A condition on both sides keeps DuckDB from moving the gate above the query's joins.
         let rows = || {
             format!(
-                "SELECT * FROM {} WHERE (SELECT NOT trusted FROM {GATE})",
+                "SELECT * FROM {} AS gated SEMI JOIN (FROM {GATE} WHERE NOT trusted) AS gate \
+                 ON NOT gate.trusted OR gated.rowid IS NULL",
                 name.relative_to(catalog)
             )
         };

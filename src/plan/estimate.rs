@@ -1,7 +1,7 @@
 //! Rough sizes, from what is known of the tables. They steer plans and never decide results.
 
 use super::print::Printer;
-use super::{Col, Expr, Facts, KeyPair, Node, Origin, Plan};
+use super::{Col, ColSet, Expr, Facts, KeyPair, Node, Origin, Plan};
 
 impl Facts {
     /// A table of at least this many rows takes long enough to scan that it pays to plan around it.
@@ -70,6 +70,22 @@ impl Plan {
         traced.is_some_and(|(_, facts, name)| {
             facts.clustered.iter().any(|clustered| clustered == name)
         })
+    }
+
+    /// Whether `col` is computed from nothing but a clustered column, as a day is from a time.
+    pub(crate) fn follows_storage(&self, col: &Col) -> bool {
+        match self.node() {
+            Node::Scan { .. } => self.is_clustered_on(&col.expr()),
+            Node::Project { input, items } => {
+                let mut read = ColSet::new();
+                col.expr().substitute(items).add_cols_to(&mut read);
+                read.len() == 1 && read.iter().all(|col| input.follows_storage(col))
+            }
+            _ => self
+                .inputs()
+                .into_iter()
+                .any(|input| input.cols().contains(col) && input.follows_storage(col)),
+        }
     }
 
     /// For a filter right on a scan that cannot fail, what it is known by in [`Facts::passing`].

@@ -34,6 +34,36 @@ fn is_slow(predicate: &Expr) -> bool {
 }
 
 fn semi_join(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
+    match pairs {
+        // DuckDB skips row groups for `=` and for `IS NULL`, but few for both at once.
+        [pair]
+            if pair.null_safe
+                && plan.is_large()
+                && plan.is_scan()
+                && pair.own.as_col().is_some()
+                && !pair.own.ty.is_nested()
+                && !plan.never_null(&pair.own) =>
+        {
+            let values = one_semi_join(
+                plan,
+                driver,
+                &[KeyPair {
+                    null_safe: false,
+                    ..pair.clone()
+                }],
+            );
+            let nulls = one_semi_join(
+                &plan.filter([pair.own.clone().null_test()]),
+                &driver.filter([pair.other.clone().null_test()]),
+                &[],
+            );
+            Plan::union([values, nulls])
+        }
+        _ => one_semi_join(plan, driver, pairs),
+    }
+}
+
+fn one_semi_join(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
     let keys: Vec<_> = pairs
         .iter()
         .map(|pair| (Col::new(pair.other.ty.clone()), pair.other.clone()))

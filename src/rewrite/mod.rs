@@ -201,7 +201,7 @@ impl Program {
         let load = |stage: &stage::Stage| {
             (
                 self.state_table(stage.number),
-                Printer::new(&table).query(&stage.load(), &stage.stored),
+                Printer::new(&table).output(&stage.sorted_load()),
             )
         };
         self.staged.stages.iter().map(load).collect()

@@ -15,7 +15,13 @@ enum Lookback {
     /// The last so many.
     Rows(u64),
     /// This aggregate over them all.
-    Total(Call),
+    Total(Box<Call>),
+}
+
+impl Lookback {
+    fn total(call: Call) -> Self {
+        Self::Total(Box::new(call))
+    }
 }
 
 fn lookback(call: &Call) -> Option<Lookback> {
@@ -25,7 +31,7 @@ fn lookback(call: &Call) -> Option<Lookback> {
     } else if call.name == "lag" && !call.ignore_nulls {
         return call.args.get(1).map_or(Some(Lookback::Rows(1)), rows);
     } else if matches!(call.name.as_str(), "row_number" | "rank") {
-        return Some(Lookback::Total(Call::count_rows()));
+        return Some(Lookback::total(Call::count_rows()));
     }
     let frame = call
         .frame
@@ -36,7 +42,7 @@ fn lookback(call: &Call) -> Option<Lookback> {
             Lookback::Total(Call::new(&call.name, call.args.clone()).only(call.filter.clone())),
         ),
         ("last_value", (None, "UNBOUNDED PRECEDING")) if call.ignore_nulls => {
-            Some(Lookback::Total(Call::new(
+            Some(Lookback::total(Call::new(
                 "arg_max",
                 [call.args[0].clone(), SortKey::encoded(&call.over)],
             )))
@@ -142,7 +148,7 @@ impl Rewriter {
         for ((col, call), lookback) in window.calls.iter().zip(lookbacks) {
             let mut call = call.clone();
             if let Lookback::Total(total) = lookback {
-                totals.push((col.fresh(), total));
+                totals.push((col.fresh(), *total));
                 results.push((
                     col.clone(),
                     combined(&call, col.expr(), totals[totals.len() - 1].0.expr()),

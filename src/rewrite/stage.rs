@@ -7,7 +7,7 @@ use super::rewriter::{Fields, Rewriter};
 use super::script::Write;
 use super::window::Partitions;
 use crate::plan::print::column_name;
-use crate::plan::{Col, Facts, Items, MatchKind, Node, Origin, Plan, Type};
+use crate::plan::{Col, Facts, Items, MatchKind, Node, Origin, Output, Plan, SortKey, Type};
 use std::sync::Arc;
 
 pub(crate) enum Rule {
@@ -143,6 +143,28 @@ impl Stage {
     /// All the stored rows, from scratch.
     pub fn load(&self) -> Plan {
         self.finish(&self.compute(&self.input))
+    }
+
+    /// As [`Self::load`], in the order in which to store them. Where changes keep to a range of a key,
+    /// so do their groups.
+    pub fn sorted_load(&self) -> Output {
+        let keys = if let Rule::Groups(groups) = &self.rule {
+            &groups.keys[..]
+        } else {
+            &[]
+        };
+        let key = keys
+            .iter()
+            .find(|key| self.input.is_large() && self.input.follows_storage(key));
+        let order = key.map(|key| SortKey {
+            expr: key.expr(),
+            descending: false,
+            nulls_first: false,
+        });
+        Output {
+            order: order.into_iter().collect(),
+            ..Output::new(self.load(), self.stored.clone())
+        }
     }
 
     fn field(&self, col: &Col) -> Option<Arc<str>> {
