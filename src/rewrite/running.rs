@@ -39,7 +39,7 @@ fn lookback(call: &Call) -> Option<Lookback> {
         .filter(|frame| frame.bounds[1] == (None, "CURRENT ROW") && frame.exclude == "NO OTHERS")?;
     match (call.name.as_str(), &frame.bounds[0]) {
         ("count" | "count_star" | "sum" | "min" | "max", (None, "UNBOUNDED PRECEDING")) => Some(
-            Lookback::Total(Call::new(&call.name, call.args.clone()).only(call.filter.clone())),
+            Lookback::total(Call::new(&call.name, call.args.clone()).only(call.filter.clone())),
         ),
         ("last_value", (None, "UNBOUNDED PRECEDING")) if call.ignore_nulls => {
             Some(Lookback::total(Call::new(
