@@ -33,8 +33,6 @@ pub enum Param {
     Float(f64),
     /// A `VARCHAR`.
     Text(String),
-    /// A `NULL` of type `VARCHAR`.
-    Null,
 }
 
 impl Param {
@@ -43,7 +41,7 @@ impl Param {
         match self {
             Self::Int(_) => "BIGINT",
             Self::Float(_) => "DOUBLE",
-            Self::Text(_) | Self::Null => "VARCHAR",
+            Self::Text(_) => "VARCHAR",
         }
     }
 }
@@ -88,8 +86,6 @@ pub struct Version {
     pub database: u64,
     /// Equal only if the catalog is the same.
     pub schema: u64,
-    /// Equal only if no row can have changed. `None` when that cannot be told.
-    pub data: Option<u64>,
 }
 
 /// A setting's name, and a value for it.
@@ -195,16 +191,25 @@ impl Db {
         self.reply().await
     }
 
-    /// As [`Db::queue`], for DML or a `SELECT` that recurs: it is parsed and planned once for
+    /// As [`Db::query`], for DML or a `SELECT` that recurs: it is parsed and planned once for
     /// each connection. Another text gets another plan.
-    pub fn queue_cached(&self, sql: &Arc<str>, params: &[Param]) {
-        self.post(sql.clone(), Some(params.to_vec()), false);
-    }
-
-    /// As [`Db::query`], with the plan kept as by [`Db::queue_cached`].
     pub async fn query_cached(&self, sql: &Arc<str>, params: &[Param]) -> Vec<Row> {
         self.post(sql.clone(), Some(params.to_vec()), true);
         self.reply().await
+    }
+
+    /// The names and types of the columns of `query`. One that does not bind fails the command.
+    pub async fn describe(&self, query: &str) -> Vec<(String, String)> {
+        let rows = self.query(&format!("DESCRIBE {query}")).await;
+        rows.iter()
+            .map(|row| (row.text(0).into(), row.text(1).into()))
+            .collect()
+    }
+
+    /// The number of rows in `relation`, which is text that can follow `FROM`.
+    pub async fn count(&self, relation: &str) -> u64 {
+        let sql = format!("SELECT count(*) FROM {relation}");
+        self.query(&sql).await[0].int(0) as u64
     }
 
     /// The connection's value of a setting, or `None` if there is no such setting.

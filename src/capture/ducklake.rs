@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::external::{Finding, Schema, Survey, describe};
+use super::external::{Finding, Schema, Survey};
 use crate::db::Db;
 use crate::quote::{TableName, literal};
 
@@ -50,12 +50,12 @@ impl LakeTable {
 
     /// The columns that the table has now.
     pub async fn schema(&self, db: &Db) -> Schema {
-        describe(db, &self.0.to_string()).await
+        db.describe(&format!("FROM {}", self.0)).await
     }
 
     /// The number of rows.
     pub async fn count(&self, db: &Db) -> u64 {
-        count(db, &self.0.to_string()).await
+        db.count(&self.0.to_string()).await
     }
 
     /// What has happened since `earlier` to the table, which should have the columns `schema`.
@@ -73,7 +73,7 @@ impl LakeTable {
             return reshaped("has other columns or types than before");
         }
         let contents = format!("{} AT (VERSION => {})", self.0, now.id);
-        now.rows = count(db, &contents).await;
+        now.rows = db.count(&contents).await;
         let finding = match earlier {
             Some(earlier) => self.changes(db, &earlier, &now).await,
             None => Finding::Lost("the snapshot that was read is not known".into()),
@@ -166,13 +166,13 @@ impl LakeTable {
         }
         // The lake's own list of insertions does not tell all of these apart.
         let uncommitted = format!("{} WHERE snapshot_id IS NULL", self.0);
-        if count(db, &uncommitted).await > 0 {
+        if db.count(&uncommitted).await > 0 {
             return lost("has uncommitted rows");
         }
         let mut sides =
             ["insertions", "deletions"].map(|kind| (self.feed(kind, earlier.id + 1, now.id), 0));
         for (rows, number) in sides.iter_mut().filter(|_| is_written) {
-            *number = count(db, rows).await;
+            *number = db.count(rows).await;
         }
         match (sides[0].1, sides[1].1) {
             (inserts, deletes) if earlier.rows + inserts != now.rows + deletes => {
@@ -182,8 +182,4 @@ impl LakeTable {
             _ => Finding::Changed(sides),
         }
     }
-}
-
-async fn count(db: &Db, relation: &str) -> u64 {
-    db.query(&format!("SELECT count(*) FROM {relation}")).await[0].int(0) as u64
 }

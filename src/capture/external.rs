@@ -20,14 +20,6 @@ const STAGED_ROWS: u64 = 1_000_000;
 /// The names and types of a relation's columns, as `DESCRIBE` gives them.
 pub type Schema = Vec<(String, String)>;
 
-pub(super) async fn describe(db: &Db, relation: &str) -> Schema {
-    let sql = format!("DESCRIBE SELECT * FROM {relation}");
-    let rows = db.query(&sql).await;
-    rows.iter()
-        .map(|row| (row.text(0).into(), row.text(1).into()))
-        .collect()
-}
-
 /// How a source differs from what a view has read. Relations are text that can follow `FROM`.
 #[derive(Debug, Serialize)]
 pub enum Finding {
@@ -270,7 +262,7 @@ impl External {
                     let source = std::mem::replace(&mut rows, format!("SELECT * FROM {staged}"));
                     db.query(&format!("INSERT INTO {staged} {source}")).await[0].int(0) as u64
                 } else if for_refresh {
-                    db.query(&format!("SELECT count(*) FROM ({rows})")).await[0].int(0) as u64
+                    db.count(&format!("({rows})")).await
                 } else {
                     about.max(1)
                 };

@@ -161,8 +161,8 @@ impl Log {
     }
 
     pub(super) async fn count(&self, db: &Db, store: &Store) -> u64 {
-        let sql = format!("SELECT count(*) FROM {}", self.table.within(&store.catalog));
-        db.query(&sql).await[0].int(0) as u64
+        db.count(&self.table.within(&store.catalog).to_string())
+            .await
     }
 
     /// For a compared table: the log's columns, and the changes that have yet to reach the log.

@@ -88,11 +88,7 @@ pub struct Bookkeeping {
 impl Bookkeeping {
     /// The expression by which a write refers to a value that differs from one refresh to the next.
     pub fn param(&mut self, value: Param) -> String {
-        let ty = match value {
-            Param::Int(_) => "BIGINT",
-            Param::Float(_) => "DOUBLE",
-            Param::Text(_) | Param::Null => "VARCHAR",
-        };
+        let ty = value.sql_type();
         self.params.push(value);
         format!("${}::{ty}", self.params.len())
     }

@@ -64,15 +64,6 @@ pub fn close(db: &Db, catalog: &str, view: ViewId, log: &str, last: bool) {
     ));
 }
 
-/// Gives the cursors of a log its new name.
-pub fn rename(db: &Db, catalog: &str, from: &str, to: &str) {
-    let (from, to) = (literal(from), literal(to));
-    db.queue(format!(
-        "UPDATE {} SET log = {to} WHERE log = {from}",
-        name(catalog)
-    ));
-}
-
 /// Deletes a view's rows. DuckDB lets a delete pass a concurrent update, hence the update.
 pub(super) fn forget(db: &Db, catalog: &str, view: ViewId) {
     db.queue(advance(catalog, view, &[], "0"));

@@ -43,6 +43,9 @@ pub enum Error {
     /// A record has been edited.
     #[error("A row of {0} is damaged: {1}")]
     Damaged(TableName, serde_json::Error),
+    /// Another connection has detached it.
+    #[error("Database {0} was detached while the statement ran")]
+    Detached(String),
 }
 
 /// A table of ours in `catalog`.
@@ -59,8 +62,6 @@ pub struct Store {
     pub version: Version,
     /// Whether the database is attached read-only.
     pub read_only: bool,
-    /// Whether it has no file.
-    pub in_memory: bool,
     /// Whether its storage format has triggers.
     pub has_triggers: bool,
     /// The views, by name.
@@ -101,7 +102,7 @@ impl Store {
     /// The same database, after this command's own changes have run.
     pub async fn reopen(&self, db: &Db) -> Result<Arc<Self>, Error> {
         let store = Self::open(db, &self.catalog).await?;
-        Ok(store.expect("a transaction keeps its databases attached"))
+        store.ok_or_else(|| Error::Detached(ident(&self.catalog)))
     }
 
     /// Every database that has our schema.
@@ -136,7 +137,7 @@ impl Store {
             catalog: row.text(0).into(),
             version,
             read_only: row.flag(1),
-            in_memory: row.flag(2),
+
             has_triggers: row.flag(2) || !["v0.", "v1."].iter().any(|v| row.text(3).starts_with(v)),
             views: Vec::new(),
             orphans: Vec::new(),

@@ -5,20 +5,19 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
+use super::analysis::Analysis;
 use super::cost::Ledger;
 use super::definition::{Definition, bind};
-use super::references::References;
 use super::session::Session;
 use super::stand_ins::StandIns;
 use super::{Result, facts, on_read};
 use crate::capture::{Capture, Pending, Site};
-use crate::catalog::{Objects, Refresh, Store, View, ViewId};
+use crate::catalog::{Refresh, Store, View, ViewId};
 use crate::db::{Db, Version};
-use crate::plan::{self, Query, Unsupported};
+use crate::plan::{Query, Unsupported};
 use crate::quote::{TableName, list};
 use crate::rewrite::{Input, Program, Strategy};
 use crate::settings::{RefreshMode, Settings};
@@ -44,16 +43,6 @@ pub struct Compiled {
     scripts: Arc<Mutex<HashMap<ScriptKey, Script>>>,
     /// The catalogs that it was compiled against, if it holds for as long as they do.
     versions: Option<Vec<(String, Option<Version>)>>,
-}
-
-/// What follows from the bound plan. DDL seldom changes that, and this is the slow part.
-pub struct Analysis {
-    json: Result<String, Unsupported>,
-    pub references: References,
-    pub query: Result<Query, Unsupported>,
-    /// See [`facts::may_have_grown`].
-    pub uncounted_rows: AtomicU64,
-    ledger: Mutex<Option<Ledger>>,
 }
 
 #[derive(Default)]
@@ -273,62 +262,6 @@ impl Compiled {
             .entry((inputs, sizes, tracked))
             .or_insert_with_key(generate)
             .clone()
-    }
-}
-
-impl Analysis {
-    async fn new(
-        session: &mut Session,
-        store: &Store,
-        objects: &Objects,
-        definition: &Definition,
-        json: Result<String, Unsupported>,
-    ) -> Result<Self> {
-        let mut references =
-            References::of(session, objects, &definition.query, &definition.path).await;
-        let mut inlined_json = None;
-        if let Some((inlined, hidden)) =
-            on_read::inline(&session.db, store, objects, definition, &references).await
-        {
-            let named = references.relations;
-            references = References::of(session, objects, &inlined, &definition.path).await;
-            for table in named
-                .iter()
-                .chain(&hidden)
-                .filter_map(|name| objects.get(name))
-            {
-                references.add(table);
-            }
-            let stand_ins = StandIns {
-                db: &session.db,
-                objects,
-                path: &definition.path,
-                known: &[],
-            };
-            inlined_json = Some(stand_ins.bind(&inlined).await?);
-        }
-        let query = match (&references.unstable, inlined_json.as_ref().unwrap_or(&json)) {
-            (Some(reason), _) => Err(Unsupported(reason.clone())),
-            (None, Ok(_)) if references.opaque => Err(Unsupported(
-                "part of the query is known only when it runs".into(),
-            )),
-            (None, Ok(json)) => plan::lower(json),
-            (None, Err(reason)) => Err(reason.clone()),
-        };
-        Ok(Self {
-            json,
-            references,
-            query,
-            uncounted_rows: facts::UNCOUNTED.into(),
-            ledger: Mutex::default(),
-        })
-    }
-
-    /// Whether the plan has a type that depends on the time zone.
-    pub fn has_time_zones(&self) -> bool {
-        self.json
-            .as_ref()
-            .is_ok_and(|json| json.contains("WITH TIME ZONE") || json.contains("_TZ"))
     }
 }
 

@@ -100,12 +100,7 @@ impl Definition {
 
     /// The names and types of the view's columns. A query that does not bind fails here.
     pub async fn describe(&self, db: &Db, view: &View) -> Vec<(String, String)> {
-        let rows = db
-            .query(&format!("DESCRIBE {}", self.rows(&view.aliases)))
-            .await;
-        rows.iter()
-            .map(|row| (row.text(0).into(), row.text(1).into()))
-            .collect()
+        db.describe(&self.rows(&view.aliases)).await
     }
 }
 

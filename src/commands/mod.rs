@@ -1,6 +1,7 @@
 //! Create, refresh, drop, inspect and schedule.
 
 mod alter;
+mod analysis;
 mod compile;
 mod cost;
 mod create;
@@ -20,6 +21,7 @@ mod session;
 mod stand_ins;
 mod substitute;
 mod upsert;
+mod verify;
 
 use crate::catalog::{self, Store};
 use crate::db::{self, Db};
@@ -82,7 +84,7 @@ pub async fn run(db: Db, command: Command) -> Result<Option<String>> {
         Command::History(name) => cost::show_history(session, &name).await?,
         Command::List => inspect::list(session).await?,
         Command::Explain(name) => inspect::explain(session, &name).await?,
-        Command::Verify(name) => inspect::verify(session, &name).await?,
+        Command::Verify(name) => verify::verify(session, &name).await?,
         Command::Upsert(name) => upsert::upsert(session, &name).await?,
         Command::Status(name) => schedule::status(session, &name).await?,
         Command::SetSchedule { name, schedule } => {

@@ -7,7 +7,7 @@
 use super::compile::Compiled;
 use super::definition::Definition;
 use super::references::References;
-use super::substitute::Substitution;
+use super::substitute::{self, Substitution};
 use super::{Error, Result, parsed};
 use crate::capture::{self, Site};
 use crate::catalog::{Objects, Refresh, Store, View};
@@ -228,20 +228,5 @@ async fn replace(
     definition: &Definition,
     inlined: &[(TableName, String)],
 ) -> Option<String> {
-    let replace = |name: &TableName| {
-        inlined
-            .iter()
-            .find(|(view, _)| view == name)
-            .map(|(_, rows)| rows.clone())
-    };
-    let substitution = Substitution {
-        db,
-        objects,
-        replace: &replace,
-        rename: &|name| Some(name.clone()),
-        inline_views: true,
-    };
-    substitution
-        .apply(&definition.query, &definition.path)
-        .await
+    substitute::inlined(db, objects, &definition.query, &definition.path, inlined).await
 }

@@ -68,7 +68,7 @@ impl Session {
     }
 
     /// The materialized view that `name` stands for, if there is one.
-    pub async fn lookup(&self, name: &Name) -> Result<Option<(Arc<Store>, Arc<View>)>> {
+    async fn lookup(&self, name: &Name) -> Result<Option<(Arc<Store>, Arc<View>)>> {
         for candidate in candidates(&name.0, &self.db.search_path()) {
             let Some(store) = Store::open(&self.db, &candidate.catalog).await? else {
                 continue;
@@ -92,7 +92,7 @@ impl Session {
     }
 
     /// The table or view that `name` stands for.
-    pub async fn resolve(&self, name: &Name) -> Option<TableName> {
+    async fn resolve(&self, name: &Name) -> Option<TableName> {
         let objects = Objects::read(&self.db).await;
         objects
             .resolve(&name.0, &self.db.search_path())

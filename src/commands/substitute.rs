@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::parsed::{self, Parsed};
 use crate::catalog::Objects;
 use crate::db::Db;
-use crate::quote::{TableName, list};
+use crate::quote::{TableName, ident, list};
 
 /// How to rewrite the table references of a query.
 pub struct Substitution<'a> {
@@ -93,10 +93,35 @@ impl Substitution<'_> {
         let path = parsed::view_path(view, path);
         let query = parsed::split_view(sql).1.trim_end_matches(';');
         let body = Box::pin(self.apply(query, &path)).await?;
-        let columns = self.db.query(&format!("DESCRIBE FROM {view}")).await;
-        let names = list(columns.iter().map(|row| crate::quote::ident(row.text(0))));
+        let columns = self.db.describe(&format!("FROM {view}")).await;
+        let names = list(columns.iter().map(|(name, _)| ident(name)));
         Some(format!("SELECT * FROM ({body}) AS openivm_query({names})"))
     }
+}
+
+/// `query` with its plain views spelled out, and each of `replacements` in place of the table or
+/// view that it names. `None` if it has no parse tree.
+pub async fn inlined(
+    db: &Db,
+    objects: &Objects,
+    query: &str,
+    path: &[(String, String)],
+    replacements: &[(TableName, String)],
+) -> Option<String> {
+    let replace = |name: &TableName| {
+        replacements
+            .iter()
+            .find(|(replaced, _)| replaced == name)
+            .map(|(_, rows)| rows.clone())
+    };
+    let substitution = Substitution {
+        db,
+        objects,
+        replace: &replace,
+        rename: &|name| Some(name.clone()),
+        inline_views: true,
+    };
+    substitution.apply(query, path).await
 }
 
 /// Turns a reference to `[catalog.]schema.table.column` into `table.column`.

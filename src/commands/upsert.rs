@@ -3,7 +3,7 @@
 use super::definition::bind;
 use super::references::References;
 use super::session::Session;
-use super::substitute::Substitution;
+use super::substitute::inlined;
 use super::{Error, Result};
 use crate::capture::{Column, difference};
 use crate::catalog::{Objects, ViewId};
@@ -23,8 +23,8 @@ fn delta_of(name: &TableName) -> TableName {
 }
 
 async fn column_names(db: &Db, relation: &TableName) -> Vec<String> {
-    let rows = db.query(&format!("DESCRIBE FROM {relation}")).await;
-    rows.iter().map(|row| row.text(0).to_owned()).collect()
+    let columns = db.describe(&format!("FROM {relation}")).await;
+    columns.into_iter().map(|(name, _)| name).collect()
 }
 
 /// The rows of the delta table of `table`, as `columns` and a weight.
@@ -176,22 +176,8 @@ async fn compare(
             format!("SELECT * EXCLUDE ({WEIGHT}) FROM ({rows}) WHERE {WEIGHT} > 0"),
         ));
     }
-    let replace = |name: &TableName| {
-        replacements
-            .iter()
-            .find(|(table, _)| table == name)
-            .map(|(_, rows)| rows.clone())
-    };
-    let substitution = Substitution {
-        db,
-        objects,
-        replace: &replace,
-        rename: &|name| Some(name.clone()),
-        inline_views: true,
-    };
-    let new = substitution
-        .apply(&format!("SELECT * FROM {view}"), &db.search_path())
-        .await;
+    let (query, path) = (format!("SELECT * FROM {view}"), db.search_path());
+    let new = inlined(db, objects, &query, &path, &replacements).await;
     let new = new.ok_or_else(|| {
         Error::Upsert(format!(
             "DuckDB cannot parse the definition of {}",

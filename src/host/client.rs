@@ -164,11 +164,7 @@ impl Session for Loan {
                 &mut schema,
             )
         };
-        found.then_some(Version {
-            database,
-            schema,
-            data: None,
-        })
+        found.then_some(Version { database, schema })
     }
 
     fn overtaken(&self, catalog: &str) -> bool {

@@ -99,13 +99,6 @@ unsafe fn value(client: &Client, param: &Param) -> Result<Value> {
         Param::Int(number) => own!(duckdb_v2_value_create_bigint(factory, *number)),
         Param::Float(number) => own!(duckdb_v2_value_create_double(factory, *number)),
         Param::Text(text) => own!(duckdb_v2_value_create_varchar(factory, &text.into())),
-        Param::Null => {
-            let text = own!(duckdb_v2_factory_create_type_from_text(
-                factory,
-                &"VARCHAR".into()
-            ))?;
-            own!(duckdb_v2_value_create_null(factory, text.0))
-        }
     }
 }
 

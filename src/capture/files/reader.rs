@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::listing::{self, File, WILDCARDS};
-use crate::capture::external::{Schema, describe};
+use crate::capture::external::Schema;
 use crate::catalog::Overrides;
 use crate::db::Db;
 use crate::plan::Unsupported;
@@ -169,7 +169,9 @@ impl Files {
             return Err(Unsupported(format!("no file matches {}", self.label())));
         }
         let patterns = list(self.patterns.iter().map(|pattern| literal(pattern)));
-        let schema = describe(db, &self.call(&patterns, None)).await;
+        let schema = db
+            .describe(&format!("FROM {}", self.call(&patterns, None)))
+            .await;
         if schema
             .iter()
             .any(|(name, _)| name.eq_ignore_ascii_case(FILE_INDEX))

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Result;
 use super::definition::{Definition, bind};
 use super::parsed::{self, Parsed};
-use super::substitute::Substitution;
+use super::substitute::inlined;
 use crate::capture::{Capture, Files, LakeTable, Outside, Place, Schema};
 use crate::catalog::{Objects, View};
 use crate::db::Db;
@@ -77,14 +77,7 @@ impl StandIns<'_> {
 
     /// The rewritten `query`, or `None` if it has no such source.
     async fn apply(&self, query: &str) -> Result<Option<String>, Unsupported> {
-        let inlining = Substitution {
-            db: self.db,
-            objects: self.objects,
-            replace: &|_| None,
-            rename: &|name| Some(name.clone()),
-            inline_views: true,
-        };
-        let Some(query) = inlining.apply(query, self.path).await else {
+        let Some(query) = inlined(self.db, self.objects, query, self.path, &[]).await else {
             return Ok(None);
         };
         let Some(mut tree) = Parsed::new(self.db, &query).await else {
