@@ -277,7 +277,11 @@ impl<'a> Bracket<'a> {
         let sums = self.list("sum(w)::BIGINT AS n", |i, _| format!("c{i}"));
         let keys = self.list("()", |i, _| match self.columns[i].exact {
             true => format!("c{i}"),
-            false => format!("c{i}, encode(c{i}::VARCHAR)"),
+            // The text of a variant does not show the types within it, so each such row stays apart.
+            false => format!(
+                "c{i}, encode(c{i}::VARCHAR), \
+                 CASE WHEN contains(typeof(c{i}), 'VARIANT') THEN uuid() END"
+            ),
         });
         let images = images.join(" UNION ALL ");
         let mut ctes = vec![format!(
