@@ -96,16 +96,15 @@ def _decisions(client: Client, views: Mapping[str, str]) -> Iterator[tuple[str, 
 def _measure(options: Options, scale: float) -> tuple[list[Trial], dict[Case, str]]:
     """The trials, and the decision of a view with no history in each case.
 
-    Round 0 warms up, and asks views that were created just before each change.
+    Empty deltas are skipped in every other round. The first also asks views that were created just
+    before each change.
     """
     views, database = (
         tpc.select(shapes.ALL, options.queries),
         tpc.generate("tpch", scale, options.data),
     )
     changes = shapes.Changes(scale, with_lines=any("lineitem" in query for query in views.values()))
-    rounds = [(0, True)] + [
-        (n + 1, skip) for n in range(options.rounds or 1) for skip in (True, False)
-    ]
+    rounds = [(number, number % 2 == 0) for number in range(options.rounds or 2)]
     percents = options.percents or PERCENTS
     steps = [(kind, p) for p in percents for kind in (["insert", "mixed"] if p else ["empty"])]
     trials, untaught = [], {}
@@ -152,8 +151,7 @@ def _summarize(
     """Regret is the time of the side that was chosen over that of the faster, both when forced."""
     cases: dict[Case, list[Trial]] = defaultdict(list)
     for trial in trials:
-        if trial.round > 0:
-            cases[trial.case].append(trial)
+        cases[trial.case].append(trial)
 
     def regret(case: Case, decision: str) -> float:
         incremental = median(trial.incremental_ms for trial in cases[case])
@@ -178,8 +176,8 @@ def _summarize(
     table: list[dict[str, object]] = [
         {
             "view": view + (" (fitted)" if view in shapes.FITTED else ""),
-            "full chosen": sum(t.decision in _RERUNS for t in trials if t.view == view and t.round),
-            "full faster": sum(t.fastest == "full" for t in trials if t.view == view and t.round),
+            "full chosen": sum(t.decision in _RERUNS for t in trials if t.view == view),
+            "full faster": sum(t.fastest == "full" for t in trials if t.view == view),
             **{name: f"{value:.2f}" for name, value in measures([view]).items()},
         }
         for view in views
