@@ -83,6 +83,13 @@ def _create(client: Client, views: Mapping[str, str]) -> None:
     run(client, *(f'CREATE MATERIALIZED VIEW "{v}" AS {query}' for v, query in views.items()))
 
 
+def _create_bystanders(client: Client, tables: Sequence[str]) -> None:
+    """The first view to read a change marks it in the log, and the last deletes it, whatever their
+    method. These two take that on, so that it is in no time that is compared."""
+    counts = " UNION ALL ".join(f"SELECT count(*) FROM {table}" for table in tables)
+    run(client, *(f"CREATE MATERIALIZED VIEW {name} AS {counts}" for name in ("head", "tail")))
+
+
 def _decisions(client: Client, views: Mapping[str, str]) -> Iterator[tuple[str, bool, str]]:
     """What auto mode would do in the database of the forced full refreshes."""
     run(client, "SET openivm_refresh_mode = 'auto'")
@@ -116,9 +123,11 @@ def _measure(options: Options, scale: float) -> tuple[list[Trial], dict[Case, st
                 **options.settings,
                 "openivm_refresh_mode": mode,
                 "openivm_cascade_refresh": "off",
+                "checkpoint_threshold": "1TB",
             }
             clients[mode] = stack.enter_context(session(options.client, copy, settings))
             _create(clients[mode], views)
+            _create_bystanders(clients[mode], [*changes.keys, "customer"])
         for number, skip in rounds:
             for workload, percent in steps:
                 print(f"round {number}, {percent:g}% {workload}    ", end="\r", file=sys.stderr)
@@ -133,6 +142,7 @@ def _measure(options: Options, scale: float) -> tuple[list[Trial], dict[Case, st
                         *change,
                         "COMMIT",
                     )
+                    run(client, "REFRESH MATERIALIZED VIEW head INCREMENTAL")
                 if number == 0:
                     for view, skips, decision in _decisions(clients["full"], views):
                         untaught[view, workload, percent, skips] = decision
@@ -142,6 +152,8 @@ def _measure(options: Options, scale: float) -> tuple[list[Trial], dict[Case, st
                         _try(clients, trial, query)
                     except duckdb.Error as error:
                         trial.error = str(error)
+                for client in clients.values():
+                    run(client, "REFRESH MATERIALIZED VIEW tail INCREMENTAL", "CHECKPOINT")
     return trials, untaught
 
 

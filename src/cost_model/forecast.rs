@@ -131,40 +131,50 @@ impl Forecast {
             ..ENOUGH_SAMPLES => prior,
             _ => learn(prior, &increments, decay),
         });
-        let recompute_ms = recompute.sum();
-
-        // A side that is not chosen is not measured, so a wrong prediction would else stand forever.
-        let retry = stake(&recomputes, &increments);
-        let is_alike = |sample: &&&Sample| {
-            !sample.planned
-                && sample.cost.units() <= ALIKE * estimate.incremental.units() + TINY_UNITS
-        };
-        let mut hoped = incremental_ms;
-        if estimate.changed_share < SMALL_CHANGE
-            && increments.iter().filter(is_alike).count() < ENOUGH_SAMPLES
-        {
-            hoped /= 2.0;
-        }
-        if is_doubted(&increments, &recomputes) {
-            hoped = hoped.min(predict(prior));
-        }
-        let trial = match recomputes.len() < ENOUGH_SAMPLES && incremental_ms > WORTH_A_TRIAL_MS {
-            true => stake(&increments, &recomputes).min(incremental_ms / 2.0),
-            false => 0.0,
-        };
-        let is_tiny = estimate.incremental.units().max(estimate.recompute.units()) < TINY_UNITS;
-        let saving = hoped - retry.min(recompute_ms) - (recompute_ms - trial);
-        Self {
+        let mut forecast = Self {
             estimate,
             incremental_ms,
-            recompute_ms,
+            recompute_ms: recompute.sum(),
             calibrated: increments.len().max(recomputes.len()) >= ENOUGH_SAMPLES,
-            choice: if saving > NOISE_MS && !is_tiny {
-                Side::Recompute
-            } else {
-                Side::Incremental
-            },
+            choice: Side::Incremental,
+        };
+        let is_tiny = estimate.incremental.units().max(estimate.recompute.units()) < TINY_UNITS;
+        let incremental_bid = forecast.incremental_bid(&increments, &recomputes, predict(prior));
+        if !is_tiny && incremental_bid > forecast.recompute_bid(&increments, &recomputes) + NOISE_MS
+        {
+            forecast.choice = Side::Recompute;
         }
+        forecast
+    }
+
+    /// The prediction, less the benefit of the doubt. A side that is not chosen is not measured, so
+    /// a wrong prediction would else stand forever.
+    fn incremental_bid(
+        &self,
+        increments: &[&Sample],
+        recomputes: &[&Sample],
+        prior_ms: f64,
+    ) -> f64 {
+        let largest = ALIKE * self.estimate.incremental.units() + TINY_UNITS;
+        let alike = increments
+            .iter()
+            .filter(|sample| !sample.planned && sample.cost.units() <= largest);
+        let mut ms = self.incremental_ms;
+        if self.estimate.changed_share < SMALL_CHANGE && alike.count() < ENOUGH_SAMPLES {
+            ms /= 2.0;
+        }
+        if is_doubted(increments, recomputes) {
+            ms = ms.min(prior_ms);
+        }
+        ms - stake(recomputes, increments).min(self.recompute_ms)
+    }
+
+    /// The same for recomputing, whose one sample may be a load that had to wait for the disk.
+    fn recompute_bid(&self, increments: &[&Sample], recomputes: &[&Sample]) -> f64 {
+        if recomputes.len() >= ENOUGH_SAMPLES || self.incremental_ms <= WORTH_A_TRIAL_MS {
+            return self.recompute_ms;
+        }
+        self.recompute_ms - stake(increments, recomputes).min(self.incremental_ms / 2.0)
     }
 
     /// For a refresh that reruns the query in any case: both sides are priced as that.

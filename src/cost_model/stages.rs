@@ -28,16 +28,6 @@ impl Stage {
             Kind::Top { rows } => (self.keys(input) * rows).min(input.rows),
         }
     }
-
-    /// How many of its `keys` a change of `rows` touches. Neighbouring rows share a clustered key.
-    fn touched(&self, input: &Flow, keys: f64, rows: f64) -> f64 {
-        let each = if self.key.clustered {
-            input.rows / keys.max(1.0)
-        } else {
-            1.0
-        };
-        (rows / each.max(1.0)).ceil().min(rows).min(keys)
-    }
 }
 
 /// One stage in one refresh.
@@ -70,9 +60,9 @@ impl Priced<'_> {
         }
     }
 
-    /// To read the input of `keys` keys, which is that `share` of it, and apply the rule again.
-    fn rescan(&self, keys: f64, share: f64) -> Work {
-        let share = share.min(1.0);
+    /// To read the input of `keys` keys, and apply the rule again.
+    fn rescan(&self, keys: f64) -> Work {
+        let share = (keys / self.keys()).min(1.0);
         self.input.lookup(keys, share, self.stage.key.clustered)
             + self.compute(self.input.rows * share, self.table.rows * share)
             + Task::Step * 3.0
@@ -100,78 +90,103 @@ impl Priced<'_> {
 
     /// The work of applying `delta`, and the change to the table.
     fn update(&self, delta: Delta) -> (Work, Delta) {
-        let Self {
-            stage,
-            input,
-            table,
-        } = self;
-        let leaving = delta.departures / input.rows.max(1.0);
-        let stored = |keys: f64, share: f64| table.lookup(keys, share, stage.key.clustered);
-        match stage.kind {
+        match self.stage.kind {
             Kind::Rows => (self.write_rows(delta), delta),
-            Kind::Groups { rescan, .. } => {
-                let touched =
-                    stage.touched(input, table.rows.max(delta.rows().min(1.0)), delta.rows());
-                let share = touched / table.rows.max(1.0);
-                let multiplier = if stage.has_full_join {
-                    FULL_JOIN_GROUPS
-                } else {
-                    1.0
-                };
-                let mut work = stored(touched, share)
-                    + Task::Net * (touched * stage.width)
-                    + Task::Write * (touched * STORING * multiplier)
-                    + Task::Step * 4.0;
-                work += match rescan {
-                    Rescan::Always => self.rescan(touched, share),
-                    _ => self.compute(delta.rows(), touched),
-                };
-                if rescan == Rescan::WhenItsChoiceLeaves && leaving > 0.0 {
-                    work += self.rescan(table.rows * leaving, leaving);
-                }
-                (work, Delta::replacing(touched))
-            }
-            Kind::Window { looks_only_back } => {
-                let partitions = stage.keys(input).max(1.0);
-                let touched = stage.touched(input, partitions, delta.rows());
-                let read = table.rows * touched / partitions;
-                // Rows mostly arrive at the end of a partition, and leave from anywhere in it.
-                let upsetting = if looks_only_back {
-                    delta.departures
-                } else {
-                    delta.rows()
-                };
-                let upset = table.rows * stage.touched(input, partitions, upsetting) / partitions;
-                let redone = upset.max(delta.rows());
-                let written = match upsetting > 0.0 {
-                    true => Delta::replacing((upset / 2.0).max(delta.rows())),
-                    false => delta,
-                };
-                let work = stored(touched, touched / partitions)
-                    + Task::Probe * read
-                    + self.compute(redone, redone)
-                    + Task::Net * (2.0 * redone * stage.width)
-                    + self.write_rows(written)
-                    + Task::Step * 4.0;
-                (work, written)
-            }
-            Kind::Top { .. } => {
-                let partitions = stage.keys(input).max(1.0);
-                let touched = stage.touched(input, partitions, delta.rows());
-                let old = table.rows * touched / partitions;
-                let written = Delta::replacing(old.min(delta.rows()));
-                let mut work = stored(touched, touched / partitions)
-                    + self.compute(old + delta.rows(), old)
-                    + Task::Net * (2.0 * old * stage.width)
-                    + self.write_rows(written)
-                    + Task::Step * 2.0;
-                if leaving > 0.0 {
-                    let hit = table.rows * leaving;
-                    work += self.rescan(hit, hit / partitions);
-                }
-                (work, written)
-            }
+            Kind::Groups { rescan, .. } => self.update_groups(delta, rescan),
+            Kind::Window { looks_only_back } => self.update_window(delta, looks_only_back),
+            Kind::Top { .. } => self.update_top(delta),
         }
+    }
+
+    /// The number of groups or partitions.
+    fn keys(&self) -> f64 {
+        match self.stage.kind {
+            Kind::Groups { .. } => self.table.rows.max(1.0),
+            _ => self.stage.keys(&self.input).max(1.0),
+        }
+    }
+
+    /// How many keys a change of `rows` touches. Neighbouring rows share a clustered key.
+    fn touched(&self, rows: f64) -> f64 {
+        let each = if self.stage.key.clustered {
+            self.input.rows / self.keys()
+        } else {
+            1.0
+        };
+        (rows / each.max(1.0)).ceil().min(rows).min(self.keys())
+    }
+
+    /// The stored rows of the keys that a change of `rows` touches, and the work of finding them.
+    fn stored(&self, rows: f64) -> (f64, Work) {
+        let (keys, clustered) = (self.touched(rows), self.stage.key.clustered);
+        let share = keys / self.keys();
+        (
+            self.table.rows * share,
+            self.table.lookup(keys, share, clustered),
+        )
+    }
+
+    /// To read again the keys that lose a stored row to `delta`.
+    fn refill(&self, delta: Delta) -> Work {
+        match self.table.rows * delta.departures / self.input.rows.max(1.0) {
+            0.0 => Work::default(),
+            keys => self.rescan(keys),
+        }
+    }
+
+    fn update_groups(&self, delta: Delta, rescan: Rescan) -> (Work, Delta) {
+        let touched = self.touched(delta.rows());
+        let multiplier = if self.stage.has_full_join {
+            FULL_JOIN_GROUPS
+        } else {
+            1.0
+        };
+        let computing = match rescan {
+            Rescan::Never => self.compute(delta.rows(), touched),
+            Rescan::WhenItsChoiceLeaves => self.compute(delta.rows(), touched) + self.refill(delta),
+            Rescan::Always => self.rescan(touched),
+        };
+        let work = computing
+            + self.stored(delta.rows()).1
+            + Task::Net * (touched * self.stage.width)
+            + Task::Write * (touched * STORING * multiplier)
+            + Task::Step * 4.0;
+        (work, Delta::replacing(touched))
+    }
+
+    fn update_window(&self, delta: Delta, looks_only_back: bool) -> (Work, Delta) {
+        let (read, finding) = self.stored(delta.rows());
+        // Rows mostly arrive at the end of a partition, and leave from anywhere in it.
+        let upsetting = if looks_only_back {
+            delta.departures
+        } else {
+            delta.rows()
+        };
+        let (upset, _) = self.stored(upsetting);
+        let redone = upset.max(delta.rows());
+        let written = match upsetting > 0.0 {
+            true => Delta::replacing((upset / 2.0).max(delta.rows())),
+            false => delta,
+        };
+        let work = finding
+            + Task::Probe * read
+            + self.compute(redone, redone)
+            + Task::Net * (2.0 * redone * self.stage.width)
+            + self.write_rows(written)
+            + Task::Step * 4.0;
+        (work, written)
+    }
+
+    fn update_top(&self, delta: Delta) -> (Work, Delta) {
+        let (old, finding) = self.stored(delta.rows());
+        let written = Delta::replacing(old.min(delta.rows()));
+        let work = finding
+            + self.compute(old + delta.rows(), old)
+            + self.refill(delta)
+            + Task::Net * (2.0 * old * self.stage.width)
+            + self.write_rows(written)
+            + Task::Step * 2.0;
+        (work, written)
     }
 }
 
