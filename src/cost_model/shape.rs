@@ -247,7 +247,14 @@ impl Op {
                 ..
             } => Self::State { index, width },
             Node::Project { input, items } => {
-                Self::netted(input, items.iter().any(|(_, expr)| expr.is_fallible()))
+                // Over a large input, arithmetic is tried first, and only the rows that fail it are netted.
+                let is_tried = |expr: &Expr| input.is_large() && expr.ty.digits().is_some();
+                Self::netted(
+                    input,
+                    items
+                        .iter()
+                        .any(|(_, expr)| expr.is_fallible() && !is_tried(expr)),
+                )
             }
             Node::Filter { input, predicates } => linear(
                 Self::netted(input, predicates.iter().any(Expr::is_fallible)),
