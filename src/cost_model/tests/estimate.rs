@@ -238,10 +238,15 @@ fn groups_are_read_again_as_their_rule_says() {
             .of(Task::Scan)
     };
     assert_near(scanned(Rescan::Always, 100.0, 0.0), 1e5, 0.01);
-    assert_eq!(scanned(Rescan::WhenItsChoiceLeaves, 100.0, 0.0), 0.0);
+    // The 100 stored groups that are touched, and then also the rows of a tenth of a group.
+    assert_near(
+        scanned(Rescan::WhenItsChoiceLeaves, 100.0, 0.0),
+        100.0,
+        1e-9,
+    );
     assert_near(
         scanned(Rescan::WhenItsChoiceLeaves, 0.0, 100.0),
-        100.0,
+        200.0,
         1e-9,
     );
 }
