@@ -1,5 +1,7 @@
 """What `refresh_cost` and `refresh_history` report, and how the history is kept."""
 
+import re
+
 import pytest
 
 from .support.extension import connect, refresh, scalar
@@ -177,9 +179,31 @@ def test_a_foreign_key_rules_out_the_term_of_new_parents(con, key, change, has_t
         INSERT INTO child SELECT 1 + i % 2, i FROM range(1000) AS r(i);
         CREATE MATERIALIZED VIEW v AS {query};
         {change}""")
-    assert ("child" in join_sql(con)) == has_term
+    # A term that is ruled out stands behind the key's watch, which is empty.
+    gate = re.search(r'EXISTS \(SELECT 1 FROM [^()]*"openivm_view_\d+_0"', join_sql(con))
+    assert (gate is None) == has_term
     assert (cost(con)["incremental_cost"] > 100) == has_term
     assert_incremental(con, "v", query)
+
+
+@pytest.mark.parametrize("orphaned_before_creation", [False, True])
+def test_a_new_parent_finds_the_orphans_that_duckdb_allows(con, orphaned_before_creation):
+    query = "SELECT id, x FROM child JOIN parent ON p = id"
+    con.execute("""
+        CREATE TABLE parent (id INTEGER PRIMARY KEY);
+        CREATE TABLE child (p INTEGER REFERENCES parent, x INTEGER);
+        INSERT INTO parent VALUES (1), (2)""")
+    if not orphaned_before_creation:
+        con.execute(f"CREATE MATERIALIZED VIEW v AS {query}")
+    late = con.cursor()
+    late.execute("BEGIN; INSERT INTO child VALUES (1, 10)")
+    con.execute("DELETE FROM parent WHERE id = 1")
+    late.execute("COMMIT")
+    con.execute(f"CREATE MATERIALIZED VIEW IF NOT EXISTS v AS {query}")
+    refresh(con, "v")
+    con.execute("INSERT INTO parent VALUES (1)")
+    assert_incremental(con, "v", query)
+    assert con.execute("FROM v").fetchall() == [(1, 10)]
 
 
 def test_without_skipping_an_unchanged_table_has_a_term(con):

@@ -38,6 +38,8 @@ pub enum Error {
     NotMaterialized(String),
     #[error("Cannot create materialized view {name}: {why}")]
     CannotCreate { name: String, why: String },
+    #[error("The query of materialized view {name} no longer binds: {why}")]
+    Broken { name: String, why: String },
     #[error("Cannot refresh {name} incrementally: {reason}")]
     NotIncremental { name: String, reason: String },
     #[error("Cannot {action}, because these materialized views depend on it: {views}. {remedy}")]

@@ -58,6 +58,7 @@ struct Macro {
     query: String,
     /// For a user's macro, its body as `duckdb_functions()` has it.
     own_body: Option<String>,
+    is_table: bool,
 }
 
 /// The macros and the volatile functions, by name.
@@ -71,7 +72,7 @@ impl Functions {
     pub async fn read(db: &Db) -> Self {
         let sql = "SELECT lower(function_name), database_name, \
                        CASE WHEN function_type = 'macro' THEN 'SELECT ' ELSE '' END || macro_definition, \
-                       CASE WHEN NOT internal THEN macro_definition END \
+                       CASE WHEN NOT internal THEN macro_definition END, function_type = 'table_macro' \
                    FROM duckdb_functions() \
                    WHERE macro_definition IS NOT NULL OR stability = 'VOLATILE' AND function_name <> 'error'";
         let mut functions = Self::default();
@@ -82,6 +83,7 @@ impl Functions {
                     catalog: row.text(1).into(),
                     query: query.into(),
                     own_body: row.opt_text(3).map(str::to_owned),
+                    is_table: row.flag(4),
                 };
                 functions.macros.entry(name).or_default().push(found);
             } else {
@@ -125,7 +127,7 @@ impl References {
             let (queries, paths): (Vec<_>, Vec<_>) = queue.drain(..).unzip();
             let trees = Parsed::all(&session.db, &queries).await;
             for ((tree, query), path) in trees.into_iter().zip(&queries).zip(paths) {
-                let (tables, calls) = match tree {
+                let (tables, calls, in_from) = match tree {
                     Some(tree) => names(tree),
                     None => {
                         found.opaque = true;
@@ -135,6 +137,7 @@ impl References {
                         (
                             named.map(|table| vec![table.name.name.clone()]).collect(),
                             Vec::new(),
+                            HashSet::new(),
                         )
                     }
                 };
@@ -161,7 +164,11 @@ impl References {
                     let functions = session.functions().await;
                     found.note(&call, &functions);
                     queue.extend(call.query().map(|query| (query, path.clone())));
-                    for body in functions.macros.get(&call.name).into_iter().flatten() {
+                    // A table macro can share its name with an aggregate, as `histogram` does.
+                    let namesakes = functions.macros.get(&call.name).into_iter().flatten();
+                    for body in
+                        namesakes.filter(|body| !body.is_table || in_from.contains(&call.name))
+                    {
                         found.catalogs.insert(body.catalog.clone());
                         found
                             .macros
@@ -252,12 +259,18 @@ async fn generated(db: &Db, table: &TableName) -> Vec<String> {
         .collect()
 }
 
-/// The tables that a query names, and its calls.
-fn names(mut tree: Parsed) -> (Vec<Vec<String>>, Vec<Call>) {
-    let (mut tables, mut calls) = (Vec::new(), Vec::new());
+/// The tables that a query names, its calls, and the names of those that stand after `FROM`.
+fn names(mut tree: Parsed) -> (Vec<Vec<String>>, Vec<Call>, HashSet<String>) {
+    let (mut tables, mut calls, mut in_from) = (Vec::new(), Vec::new(), HashSet::new());
     tree.walk(&mut |node: &mut Value| {
         if node["type"] == "BASE_TABLE" {
             tables.push(parsed::path(node));
+        } else if node["type"] == "TABLE_FUNCTION" {
+            in_from.extend(
+                node["function"]["function_name"]
+                    .as_str()
+                    .map(str::to_lowercase),
+            );
         } else if let Some(name) = node["function_name"]
             .as_str()
             .filter(|_| node["is_operator"] != true)
@@ -278,5 +291,5 @@ fn names(mut tree: Parsed) -> (Vec<Vec<String>>, Vec<Call>) {
             }));
         }
     });
-    (tables, calls)
+    (tables, calls, in_from)
 }

@@ -136,7 +136,7 @@ impl Stage {
     fn of(stage: &rewrite::Stage) -> Self {
         let input = &stage.input;
         let (kind, keys) = match &stage.rule {
-            Rule::Bag => (Kind::Rows, input.cols()),
+            Rule::Bag | Rule::Watch(_) => (Kind::Rows, input.cols()),
             Rule::Groups(groups) => {
                 let rescan = match (&groups.accumulators, groups.rescans()) {
                     (None, _) => Rescan::Always,

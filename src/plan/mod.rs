@@ -179,9 +179,4 @@ impl Query {
             ..self.clone()
         }
     }
-
-    /// The types of the result's columns.
-    pub fn output_types(&self) -> Vec<Type> {
-        self.output.cols.iter().map(|col| col.ty.clone()).collect()
-    }
 }

@@ -19,6 +19,10 @@ fn names(calls: &[(Col, Call)]) -> String {
 fn describe_stage(stage: &Stage) -> (String, &'static str) {
     match &stage.rule {
         Rule::Bag => ("Rows".into(), "deltas applied to the stored rows"),
+        Rule::Watch(_) => (
+            "Watch".into(),
+            "records whether a foreign key may have orphans",
+        ),
         Rule::Groups(groups) => {
             let title = if groups.calls.is_empty() {
                 "Distinct".into()

@@ -26,7 +26,14 @@ impl Groups {
         let stored = calls
             .iter()
             .map(|(col, call)| Some((accumulators.add(call, &col.ty)?, call.clone())));
-        match stored.collect() {
+        // Other keys that can be spelled in several ways take their spelling from a rescan.
+        let is_respelled = |key: &Col| {
+            key.ty.has_loose_equality() && (key.ty.is_nested() || key.ty == Type::VARIANT)
+        };
+        match stored
+            .collect::<Option<_>>()
+            .filter(|_| calls.is_empty() || !keys.iter().any(is_respelled))
+        {
             Some(calls) => Self {
                 keys: keys.to_vec(),
                 calls,

@@ -2,8 +2,9 @@
 //! width takes in its inputs one at a time, which gives one term for each input that changed.
 
 use super::delta::{Delta, Form};
+use super::foreign_keys::link;
 use super::rewriter::Rewriter;
-use crate::plan::{Col, Expr, KeyPair, Node, Origin, Plan, key_pairs};
+use crate::plan::{Col, Expr, Node, Plan, key_pairs};
 
 /// The old contents of an input are its new ones less its delta, so an updated row comes as three.
 /// Netting after this many such inputs keeps that from compounding.
@@ -15,33 +16,6 @@ fn linked_by_key(a: &Plan, b: &Plan, on: &[Expr]) -> bool {
         let keys = key_pairs(on, own.cols(), other.cols());
         !keys.is_empty() && own.fanout(&keys) < 2.0
     })
-}
-
-/// Whether the join follows a foreign key from `child` to `parent`. No old row of the one can
-/// then match a row that was added to the other.
-pub(crate) fn references(child: &Plan, parent: &Plan, on: &[Expr]) -> bool {
-    let pairs = key_pairs(on, child.cols(), parent.cols());
-    let traced = |pair: &KeyPair| {
-        Some((
-            child.trace(pair.own.as_col()?)?,
-            parent.trace(pair.other.as_col()?)?,
-        ))
-        .filter(|_| !pair.null_safe)
-    };
-    let pairs: Vec<_> = pairs.iter().filter_map(traced).collect();
-    let follows = |key: &crate::plan::ForeignKey| {
-        let equated = |(from, to): &(String, String)| {
-            pairs.iter().any(|((_, _, own), (origin, _, other))| {
-                **origin == Origin::Source(key.parent) && own == from && other == to
-            })
-        };
-        key.columns.iter().all(equated)
-    };
-    child.scan_count() == 1
-        && parent.scan_count() == 1
-        && pairs
-            .first()
-            .is_some_and(|((_, facts, _), _)| facts.foreign_keys.iter().any(follows))
 }
 
 /// The place of the input that promises to leave the fewest rows, and among equals the smallest.
@@ -123,7 +97,7 @@ impl Rewriter {
         Some(delta)
     }
 
-    /// The inputs from the smallest to the largest, each with its delta if that needs a term.
+    /// The inputs from the smallest to the largest, each with its delta.
     fn input_deltas(&mut self, inputs: &[Plan], on: &[Expr]) -> Vec<(Plan, Option<Delta>)> {
         let mut inputs = inputs.to_vec();
         inputs.sort_by_key(Plan::largest_table);
@@ -143,14 +117,20 @@ impl Rewriter {
                     delta.safe_for(keys)
                 })
             });
-            let only_gained = delta
-                .as_ref()
-                .is_some_and(|delta| delta.form == Form::Inserts);
-            if only_gained && children.iter().any(|child| references(child, &input, on)) {
-                // The old join is the same over its new rows. It now vouches for no other input,
-                // or two that refer to each other would both lose their terms.
+            let link = children.iter().find_map(|child| link(child, &input, on));
+            if let (
+                Some(
+                    inserts @ Delta {
+                        form: Form::Inserts,
+                        ..
+                    },
+                ),
+                Some(link),
+            ) = (&delta, link)
+            {
+                delta = Some(self.unless_ruled_out(inserts, &link));
+                // It now vouches for no other input, or two that refer to each other would both lose their terms.
                 children.retain(|child| child.address() != input.address());
-                delta = None;
             }
             deltas.push((input, delta));
         }

@@ -8,6 +8,7 @@ mod accumulator;
 mod bag;
 mod delta;
 mod explain;
+mod foreign_keys;
 mod groups;
 mod join;
 mod lookup;
@@ -24,7 +25,7 @@ mod window;
 
 pub use crate::plan::Facts;
 
-pub(crate) use join::references;
+pub(crate) use foreign_keys::references;
 pub(crate) use stage::{Rule, Stage};
 pub use view_delta::view_delta;
 
@@ -263,6 +264,7 @@ impl Program {
 
     fn rewriter(&self, inputs: &[Input]) -> Rewriter {
         let mut rewriter = Rewriter::default();
+        rewriter.watches = self.staged.watches.clone();
         for (index, (source, input)) in self.sources.iter().zip(inputs).enumerate() {
             rewriter.changes.extend(
                 input

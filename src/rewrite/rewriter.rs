@@ -1,6 +1,7 @@
 //! The delta of a plan that holds no state, and the linear rules: `Δf(A) = f(ΔA)`.
 
 use super::delta::{Delta, Form};
+use super::foreign_keys::Link;
 use super::script::Script;
 use crate::plan::{Col, Expr, Node, Origin, Plan};
 use std::collections::HashMap;
@@ -28,6 +29,8 @@ pub(super) struct Rewriter {
     pub changes: HashMap<Origin, (Delta, Fields)>,
     /// The new contents of each table that does not hold them itself.
     pub overlays: HashMap<Origin, (Plan, Fields)>,
+    /// The watch of each foreign key that a join follows.
+    pub watches: Vec<(Link, Plan)>,
     /// Deltas by the address of their plan, which the entry keeps alive.
     known: HashMap<usize, (Plan, Option<Delta>)>,
 }

@@ -38,9 +38,13 @@ fn lookback(call: &Call) -> Option<Lookback> {
         .as_ref()
         .filter(|frame| frame.bounds[1] == (None, "CURRENT ROW") && frame.exclude == "NO OTHERS")?;
     match (call.name.as_str(), &frame.bounds[0]) {
-        ("count" | "count_star" | "sum" | "min" | "max", (None, "UNBOUNDED PRECEDING")) => Some(
-            Lookback::total(Call::new(&call.name, call.args.clone()).only(call.filter.clone())),
-        ),
+        ("count" | "count_star" | "sum" | "min" | "max", (None, "UNBOUNDED PRECEDING"))
+            if call.args.len() < 2 && call.args.iter().all(|arg| !arg.ty.is_nested()) =>
+        {
+            Some(Lookback::total(
+                Call::new(&call.name, call.args.clone()).only(call.filter.clone()),
+            ))
+        }
         ("last_value", (None, "UNBOUNDED PRECEDING")) if call.ignore_nulls => {
             Some(Lookback::total(Call::new(
                 "arg_max",
@@ -57,8 +61,13 @@ fn lookback(call: &Call) -> Option<Lookback> {
 fn combined(call: &Call, tail: Expr, total: Expr) -> Expr {
     match call.name.as_str() {
         "last_value" => tail.or_else(total),
-        "min" => Expr::call("least", [tail.clone(), total], tail.ty),
-        "max" => Expr::call("greatest", [tail.clone(), total], tail.ty),
+        // Unlike `min` and `max`, `least` and `greatest` do not normalize intervals.
+        name @ ("min" | "max") => {
+            let beats = tail
+                .clone()
+                .compare(if name == "min" { "<" } else { ">" }, total.clone());
+            beats.guard(tail.clone()).or_else(total).or_else(tail)
+        }
         _ => total
             .clone()
             .arithmetic("+", tail.clone())

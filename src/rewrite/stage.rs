@@ -15,6 +15,8 @@ pub(crate) enum Rule {
     Bag,
     Groups(Box<Groups>),
     Partitions(Partitions),
+    /// The watch of a foreign key over its parent, with its first contents.
+    Watch(Plan),
 }
 
 pub(crate) struct Stage {
@@ -88,7 +90,7 @@ impl Stage {
         let key = match &stage.rule {
             Rule::Groups(groups) => Some(&groups.keys),
             Rule::Partitions(window) => rows.is_unique_on(&window.keys).then_some(&window.keys),
-            Rule::Bag => None,
+            Rule::Bag | Rule::Watch(_) => None,
         };
         stage.facts = Arc::new(Facts {
             rows: (rows.largest_table() as f64
@@ -130,6 +132,7 @@ impl Stage {
     fn compute(&self, input: &Plan) -> Plan {
         match &self.rule {
             Rule::Bag => input.clone(),
+            Rule::Watch(rows) => rows.clone(),
             Rule::Groups(groups) => groups.compute(input),
             Rule::Partitions(window) => window.compute(input),
         }
@@ -225,6 +228,8 @@ impl Rewriter {
             delta,
         } = match &stage.rule {
             Rule::Bag => self.update_bag(stage, &table, &delta),
+            Rule::Watch(_) if delta.grows => return,
+            Rule::Watch(_) => self.update_watch(stage, &delta),
             Rule::Groups(groups) => {
                 self.update_groups(stage, groups, &delta, effect == Effect::Overlay)
             }

@@ -1,6 +1,7 @@
 //! Which operators keep state: cuts a query into stages, each reading the tables of earlier ones.
 
 use super::Strategy;
+use super::foreign_keys::{Link, link, watched};
 use super::groups::Groups;
 use super::shortcuts::is_selective;
 use super::stage::{Rule, Stage};
@@ -21,6 +22,7 @@ pub(super) struct Staged {
     /// The view, over the table of the last stage. It only picks, orders and cuts rows.
     pub output: Output,
     pub strategy: Strategy,
+    pub watches: Vec<(Link, Plan)>,
 }
 
 pub(super) struct Staging<'a> {
@@ -29,6 +31,7 @@ pub(super) struct Staging<'a> {
     slots: Vec<Option<Plan>>,
     stages: Vec<Stage>,
     strategy: Strategy,
+    watches: Vec<(Link, Plan)>,
 }
 
 /// Whether the rows of `plan` come straight from an operator that is stored anyway.
@@ -76,6 +79,7 @@ impl Staged {
             facts,
             slots: vec![None; query.slots.len()],
             stages: vec![],
+            watches: vec![],
             strategy: Strategy::Incremental,
         };
         // Over a table that is stored anyway, a reader finds the first rows faster than we could keep them.
@@ -95,6 +99,7 @@ impl Staged {
             stages: staging.stages,
             output,
             strategy: staging.strategy,
+            watches: staging.watches,
         }
     }
 }
@@ -216,7 +221,10 @@ impl Staging<'_> {
                 });
                 self.add_whole(input.clone(), rule, Strategy::WindowPartition)
             }
-            Node::Join { inputs, on } => self.with_shortcuts(joined(inputs, on)),
+            Node::Join { inputs, on } => {
+                self.watch_foreign_keys(inputs, on);
+                self.with_shortcuts(joined(inputs, on))
+            }
             Node::Match {
                 kind,
                 left,
@@ -224,6 +232,19 @@ impl Staging<'_> {
                 on,
             } => self.matched(kind, left, right, &sharpen(on, &[left, right])),
             _ => staged,
+        }
+    }
+
+    fn watch_foreign_keys(&mut self, inputs: &[Plan], on: &[Expr]) {
+        for link in inputs
+            .iter()
+            .flat_map(|child| inputs.iter().filter_map(|parent| link(child, parent, on)))
+        {
+            if self.watches.iter().all(|(watched, _)| *watched != link) {
+                let (parents, first) = watched(self.query.sources(), &link);
+                let watch = self.add_whole(parents, Rule::Watch(first), Strategy::Incremental);
+                self.watches.push((link, watch));
+            }
         }
     }
 

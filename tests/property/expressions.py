@@ -134,7 +134,10 @@ class Expressions:
             (self.random.choice(_RANKS), total),
             (_RANKS[0], total),
         ])  # fmt: skip
-        return f"{self._fill(template, self.kind(), 1)} OVER ({partition}{frame})", kind
+        call = self._fill(template, self.kind(), 1)
+        if template == aggregate[1] and self.random.random() < 0.2:
+            call += f" FILTER (WHERE {self.predicate()})"
+        return f"{call} OVER ({partition}{frame})", kind
 
     def total_order(self) -> str:
         """Sort keys under which only identical rows tie."""

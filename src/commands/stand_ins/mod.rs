@@ -50,8 +50,18 @@ impl StandIns<'_> {
                 return Ok((view.columns.clone(), Ok(json)));
             }
         }
-        let columns = definition.describe(self.db, view).await;
-        Ok((columns, self.bind(&definition.query).await?))
+        let json = self.bind(&definition.query).await?;
+        // A new view has no columns yet, and DuckDB's own error is about the statement at hand.
+        if json.is_err()
+            && !view.columns.is_empty()
+            && let Some(why) = definition.failure(self.db, view).await?
+        {
+            return Err(super::Error::Broken {
+                name: view.name_in("").label(),
+                why,
+            });
+        }
+        Ok((definition.describe(self.db, view).await, json))
     }
 
     /// The plan of `query`, or why there is none.

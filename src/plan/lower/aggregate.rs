@@ -74,7 +74,10 @@ impl Lowering {
 
     fn aggregate_call(&self, json: &Json, input: &Output, hoisted: &mut Hoisted) -> Result<Call> {
         let name = function_name(json)?;
-        if RANDOM.contains(&name)
+        // Without bounds, `bitstring_agg` takes them from the table's statistics.
+        let needs_statistics = name == "bitstring_agg" && list(&json["children"]).len() == 1;
+        if needs_statistics
+            || RANDOM.contains(&name)
             || json["state_export"]
                 .as_str()
                 .is_some_and(|export| export != "NONE")

@@ -11,6 +11,11 @@ const NOT_OF_VALUES: &[&str] = &["alias", "stats", "vector_type"];
 
 /// Functions that find a collation in the type of a list, where the plan does not show it.
 const LIST_SORTS: &[&str] = &[
+    "aggregate",
+    "array_aggr",
+    "array_aggregate",
+    "list_aggr",
+    "list_aggregate",
     "array_grade_up",
     "array_reverse_sort",
     "array_sort",
@@ -132,11 +137,12 @@ impl Lowering {
         if NOT_OF_VALUES.contains(&name) {
             return Err(Unsupported::no_rule(format!("the function {name}")));
         }
-        if let Some(sorted) = args
-            .first_mut()
-            .filter(|arg| LIST_SORTS.contains(&name) && arg.ty.has_nested_collation())
-        {
-            *sorted = collated_list(sorted)?;
+        let collates = LIST_SORTS.contains(&name)
+            && args
+                .first()
+                .is_some_and(|arg| arg.ty.has_nested_collation());
+        if collates {
+            args[0] = with_collation(&args[0], None)?;
         }
         let mut names: Vec<String> = list(&json["named_arguments"])
             .iter()
@@ -156,6 +162,9 @@ impl Lowering {
             args,
             result.clone(),
         );
+        if collates && result.contains(&|ty| ty.collation().is_some()) {
+            return with_collation(&call, Some("C"));
+        }
         // Binding again starts from the widened arguments, and would widen the result once more.
         Ok(if matches!(result, Type::Decimal(..)) {
             call.cast(result)
@@ -247,25 +256,30 @@ pub(super) fn sort_key(json: &Json, expr: Expr) -> SortKey {
     }
 }
 
-/// `list`, with the collation of its elements back in its type.
-fn collated_list(list: &Expr) -> Result<Expr> {
-    let Type::List(element, _) = &list.ty else {
-        return Err(malformed());
+/// A text or a list of texts under `collation`, or else under the one that its type has.
+fn with_collation(value: &Expr, collation: Option<&str>) -> Result<Expr> {
+    let collate = |text: Expr| {
+        let own = text
+            .ty
+            .collation()
+            .ok_or_else(|| Unsupported::no_rule("sorting by a nested collation"))?;
+        Ok(Expr::new(
+            Op::Collate(collation.unwrap_or(own).into()),
+            [text.clone()],
+            text.ty.clone(),
+        ))
     };
-    let collation = element
-        .collation()
-        .ok_or_else(|| Unsupported::no_rule("sorting by a nested collation"))?;
-    let element = Expr::new(
-        Op::Collate(collation.into()),
-        [Expr::null(element)],
-        (**element).clone(),
+    let Type::List(element, _) = &value.ty else {
+        return collate(value.clone());
+    };
+    let example = Expr::call(
+        "list_value",
+        [collate(Expr::null(element))?],
+        value.ty.clone(),
     );
     Ok(Expr::call(
         "cast_to_type",
-        [
-            list.clone(),
-            Expr::call("list_value", [element], list.ty.clone()),
-        ],
-        list.ty.clone(),
+        [value.clone(), example],
+        value.ty.clone(),
     ))
 }

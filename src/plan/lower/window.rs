@@ -63,7 +63,7 @@ impl Lowering {
             "WINDOW_AGGREGATE" | "WINDOW_FUNCTION" => function_name(json)?.to_owned(),
             kind => kind.trim_start_matches("WINDOW_").to_lowercase(),
         };
-        let mut call = self.call(&name, json, &json["filter_expr"], cols, hoisted)?;
+        let mut call = self.call(&name, json, &json["filters"], cols, hoisted)?;
         call.distinct = json["distinct"] == true;
         call.ignore_nulls = json["ignore_nulls"] == true;
         call.order = self.sort_keys(&json["arg_orders"], cols, hoisted)?;

@@ -1,6 +1,6 @@
 //! Splitting a predicate into conjuncts.
 
-use crate::plan::{Expr, Op};
+use crate::plan::{Expr, NOT_DISTINCT, Op};
 
 /// Predicates that are all true exactly when each of `predicates` is.
 pub(super) fn conjuncts(predicates: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
@@ -21,6 +21,17 @@ fn when(expr: &Expr, wanted: bool) -> Vec<Expr> {
     let is_null = |arg: &Expr| arg.op == Op::Null;
     match (&expr.op, wanted) {
         _ if *expr == Expr::boolean(wanted) => vec![],
+        // DuckDB takes `x = x` to pass next to nothing, and plans its joins accordingly.
+        (Op::Compare("=" | NOT_DISTINCT), true)
+            if expr.args[0] == expr.args[1]
+                && !expr.args[0].ty.is_nested()
+                && !expr.is_fallible() =>
+        {
+            (expr.op == Op::Compare("="))
+                .then(|| expr.args[0].clone().null_test().not())
+                .into_iter()
+                .collect()
+        }
         (Op::Not, _) => when(&expr.args[0], !wanted),
         (Op::And, true) | (Op::Or, false) => {
             expr.args.iter().flat_map(|arg| when(arg, wanted)).collect()
