@@ -22,6 +22,11 @@ const EVENTS: [&str; 3] = ["insert", "delete", "update"];
 const OLD: &str = "openivm_old";
 const NEW: &str = "openivm_new";
 
+/// DuckDB fires no trigger for a write in a CTE whose rows feed a later write to the same table. The
+/// host mends that. Without it, the later write's trigger leaves a marker if the text allows for it.
+const MAY_HIDE_A_WRITE: &str = r"getvariable('openivm_supervised') IS NULL
+    AND regexp_matches(current_query(), '(?is)\bwith\b.*\breturning\b.*\b(insert|update|delete)\b')";
+
 /// The names of a log's triggers.
 pub(super) fn names(log: &str) -> [String; 3] {
     EVENTS.map(|event| format!("{log}_{event}"))
@@ -161,10 +166,13 @@ pub(super) fn create(site: Site<'_>, table: &Table, log: &str, columns: &[Column
     {
         site.db.queue(format!(
             "CREATE OR REPLACE TRIGGER {} AFTER {event} ON {} REFERENCING {referencing} FOR EACH STATEMENT \
-             INSERT INTO {} ({names}{WEIGHT}{image}) {rows}",
+             INSERT INTO {} ({names}{WEIGHT}{image}) {rows} \
+             UNION ALL SELECT {}{MARKER}{} WHERE {MAY_HIDE_A_WRITE}",
             ident(name),
             table.name,
-            catalog::table("", log)
+            catalog::table("", log),
+            "NULL, ".repeat(columns.len()),
+            if image.is_empty() { "" } else { ", NULL" }
         ));
     }
 }

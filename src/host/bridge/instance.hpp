@@ -15,7 +15,7 @@ void BeforeBinding(PlannerExtensionInput &input, SQLStatement &statement) {
 }
 
 void AfterBinding(PlannerExtensionInput &input, BoundStatement &bound) {
-	SetSingleMatch(input.context, nullptr);
+	ClearSignals(input.context);
 	FinishWrites(input.binder, *bound.plan);
 	RestoreCountName(input.binder, bound);
 	auto state = State::Find(input.context);

@@ -101,14 +101,17 @@ Part Describe(SQLStatement &statement) {
 	return {"read"};
 }
 
-// While it is set, the UPDATE trigger that is being bound knows that no row is matched twice.
-void SetSingleMatch(ClientContext &context, const Value *truth) {
-	static const Identifier NAME("openivm_single_match");
+// Variables that are set only while a write is bound, for its triggers to read.
+// The extension is loaded, and so sees to it that every write of the statement fires its triggers.
+const Identifier SUPERVISED("openivm_supervised");
+// No row is matched twice.
+const Identifier SINGLE_MATCH("openivm_single_match");
+
+void ClearSignals(ClientContext &context) {
 	auto &variables = context.config.user_variables;
-	if (truth) {
-		variables.try_emplace(NAME, *truth);
-	} else if (!variables.empty()) {
-		variables.erase(NAME);
+	if (!variables.empty()) {
+		variables.erase(SUPERVISED);
+		variables.erase(SINGLE_MATCH);
 	}
 }
 
@@ -127,9 +130,13 @@ void OfferWrites(Binder &binder, SQLStatement &outer, bool ours, const Value &tr
 		return std::count_if(parts.begin(), parts.end(), [&](auto &part) { return part.second.verb == verb; });
 	};
 	// This also clears what a failed binding or a user has left.
-	SetSingleMatch(binder.context, nullptr);
+	ClearSignals(binder.context);
+	auto &variables = binder.context.config.user_variables;
+	if (count("read") < parts.size()) {
+		variables.try_emplace(SUPERVISED, truth);
+	}
 	if (count("update") && !count("updatefrom")) {
-		SetSingleMatch(binder.context, &truth);
+		variables.try_emplace(SINGLE_MATCH, truth);
 	}
 	const bool plain = parts.size() == 1 && count("write") + count("update") == 1;
 	if (count("read") == parts.size() || (plain && CountDatabases(binder.context) == 1)) {
