@@ -93,6 +93,18 @@ impl Bookkeeping {
         format!("${}::{ty}", self.params.len())
     }
 
+    /// An expression for the time. With `now()`, DuckDB would plan the statement anew at each run.
+    pub fn now(&mut self) -> String {
+        let micros = std::time::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .as_micros();
+        format!(
+            "make_timestamptz({})",
+            self.param(Param::Int(micros as i64))
+        )
+    }
+
     /// Adds an `INSERT`, `UPDATE` or `DELETE`.
     pub fn write(&mut self, sql: String) {
         self.writes.push(sql);

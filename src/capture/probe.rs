@@ -272,7 +272,8 @@ impl Probe {
             }
         }
         let names: Vec<_> = logs.iter().map(|(log, _)| log.name.as_str()).collect();
-        books.write(cursors::advance(&self.catalog, view, &names, &next));
+        let now = books.now();
+        books.write(cursors::advance(&self.catalog, view, &names, &next, &now));
     }
 }
 

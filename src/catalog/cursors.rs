@@ -38,9 +38,9 @@ pub fn open(db: &Db, catalog: &str, view: ViewId, logs: &[&str]) {
 }
 
 /// The statement that moves `view` to the expression `batch` in each of `logs`.
-pub fn advance(catalog: &str, view: ViewId, logs: &[&str], batch: &str) -> String {
+pub fn advance(catalog: &str, view: ViewId, logs: &[&str], batch: &str, now: &str) -> String {
     format!(
-        "UPDATE {} SET batch = CASE WHEN log = '' OR view_id = {NO_VIEW} THEN batch + 1 ELSE {batch} END, moved_at = now() \
+        "UPDATE {} SET batch = CASE WHEN log = '' OR view_id = {NO_VIEW} THEN batch + 1 ELSE {batch} END, moved_at = {now} \
          WHERE view_id IN ({view}, {NO_VIEW}) AND log IN ({})",
         name(catalog),
         list(logs.iter().chain([&""]).map(|log| literal(log)))
@@ -66,7 +66,7 @@ pub fn close(db: &Db, catalog: &str, view: ViewId, log: &str, last: bool) {
 
 /// Deletes a view's rows. DuckDB lets a delete pass a concurrent update, hence the update.
 pub(super) fn forget(db: &Db, catalog: &str, view: ViewId) {
-    db.queue(advance(catalog, view, &[], "0"));
+    db.queue(advance(catalog, view, &[], "0", "now()"));
     db.queue(format!(
         "DELETE FROM {} WHERE view_id = {view}",
         name(catalog)

@@ -141,6 +141,7 @@ impl History {
         &mut self,
         catalog: &str,
         entry: &Entry,
+        now: &str,
         mut param: impl FnMut(Param) -> String,
     ) -> String {
         let (side, slots) = match entry.method {
@@ -178,7 +179,7 @@ impl History {
         let sets = list(columns.map(|((name, _), value)| format!("{name} = {}", param(value))));
         // DuckDB replans a statement that has a parameter in the filter of a scan.
         format!(
-            "UPDATE {} SET refresh_timestamp = now(), {sets} WHERE view_id = {} AND slot = (SELECT {})",
+            "UPDATE {} SET refresh_timestamp = {now}, {sets} WHERE view_id = {} AND slot = (SELECT {})",
             name(catalog),
             self.view,
             param(Param::Int(slot as i64))

@@ -203,9 +203,10 @@ impl Trial {
             delta_rows: pending.iter().map(Pending::rows).sum(),
         };
         let mut ledger = self.ledger;
+        let now = books.now();
         let write = ledger
             .history
-            .add(&store.catalog, &entry, |value| books.param(value));
+            .add(&store.catalog, &entry, &now, |value| books.param(value));
         books.write(write);
         books.run(db).await;
 
@@ -243,9 +244,10 @@ pub async fn loaded(session: &Session, store: &Store, compiled: &Compiled, durat
         delta_rows: 0,
     };
     let mut books = Bookkeeping::default();
+    let now = books.now();
     let write = ledger
         .history
-        .add(&store.catalog, &entry, |value| books.param(value));
+        .add(&store.catalog, &entry, &now, |value| books.param(value));
     books.write(write);
     books.run(db).await;
     *compiled.ledger().lock() = Some(ledger);

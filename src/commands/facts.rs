@@ -9,7 +9,7 @@ use crate::db::Db;
 use crate::plan::Query;
 use crate::rewrite::Facts;
 
-/// A source is counted again once this many rows have been inserted. A view starts out so.
+/// A source is counted again once this many rows, or as many as it had, have been inserted. A view starts out so.
 pub const UNCOUNTED: u64 = 25_000;
 /// Below this size any plan is as good as another.
 const SMALL_SOURCE: u64 = 50_000;
@@ -55,7 +55,11 @@ pub fn hold(site: Site<'_>, sources: &[Capture], facts: &[Facts]) -> bool {
 /// Notes the inserts in `pending`, and tells whether the sources are worth counting again.
 pub fn may_have_grown(compiled: &Compiled, pending: &[Pending]) -> bool {
     let uncounted = &compiled.analysis.uncounted_rows;
-    let inserts = pending.iter().map(|pending| pending.inserts).sum();
+    // A source that was large to begin with needs that many more rows to matter.
+    let weighed = |(pending, facts): (&Pending, &Facts)| {
+        pending.inserts * UNCOUNTED / facts.rows.max(UNCOUNTED)
+    };
+    let inserts = pending.iter().zip(&compiled.view.facts).map(weighed).sum();
     let is_due = uncounted.fetch_add(inserts, Ordering::Relaxed) + inserts >= UNCOUNTED;
     if is_due {
         uncounted.store(0, Ordering::Relaxed);
