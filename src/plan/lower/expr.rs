@@ -78,6 +78,8 @@ impl Lowering {
                     ty: ty(&json["return_type"])?,
                     ..parameter
                 }),
+                // `COLLATE` shows only in the type of the reference.
+                expr if expr.ty.name() == "VARCHAR" => Ok(cast(expr, ty(&json["return_type"])?)),
                 expr => Ok(expr),
             },
             "BOUND_COLUMN_REF" => {
