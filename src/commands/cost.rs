@@ -51,6 +51,15 @@ fn growth(pending: Option<&Pending>) -> f64 {
 }
 
 impl Ledger {
+    /// Adds `entry` to the history, and runs `books` with its write among them.
+    async fn record(&mut self, db: &Db, store: &Store, entry: &Entry, mut books: Bookkeeping) {
+        let now = books.now();
+        let write = self
+            .history
+            .add(&store.catalog, entry, &now, |value| books.param(value));
+        books.write(write);
+        books.run(db).await;
+    }
     async fn read(db: &Db, store: &Store, compiled: &Compiled) -> Self {
         Self {
             fingerprint: compiled.view.fingerprint.clone(),
@@ -192,7 +201,7 @@ impl Trial {
         compiled: &Compiled,
         method: Strategy,
         pending: &[Pending],
-        mut books: Bookkeeping,
+        books: Bookkeeping,
     ) {
         let entry = Entry {
             method,
@@ -203,12 +212,7 @@ impl Trial {
             delta_rows: pending.iter().map(Pending::rows).sum(),
         };
         let mut ledger = self.ledger;
-        let now = books.now();
-        let write = ledger
-            .history
-            .add(&store.catalog, &entry, &now, |value| books.param(value));
-        books.write(write);
-        books.run(db).await;
+        ledger.record(db, store, &entry, books).await;
 
         ledger.generation += 1;
         ledger.allowance -= entry.delta_rows as f64;
@@ -243,13 +247,9 @@ pub async fn loaded(session: &Session, store: &Store, compiled: &Compiled, durat
         deciding: Duration::ZERO,
         delta_rows: 0,
     };
-    let mut books = Bookkeeping::default();
-    let now = books.now();
-    let write = ledger
-        .history
-        .add(&store.catalog, &entry, &now, |value| books.param(value));
-    books.write(write);
-    books.run(db).await;
+    ledger
+        .record(db, store, &entry, Bookkeeping::default())
+        .await;
     *compiled.ledger().lock() = Some(ledger);
 }
 
