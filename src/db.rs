@@ -14,7 +14,7 @@ use std::task::Poll;
 use parking_lot::Mutex;
 
 /// A running command. It resolves to the statement whose result the user gets, or to a message.
-pub type Job = Pin<Box<dyn Future<Output = Result<Option<String>, String>> + Send>>;
+pub type Job = Pin<Box<dyn Future<Output = Result<Option<Shown>, String>> + Send>>;
 
 /// Makes a job from the handle that it will use.
 pub type Start = Box<dyn FnOnce(Db) -> Job + Send>;
@@ -29,8 +29,7 @@ pub struct Error(pub String);
 pub enum Param {
     /// A `BIGINT`.
     Int(i64),
-    /// A `DOUBLE`.
-    Float(f64),
+
     /// A `VARCHAR`.
     Text(String),
 }
@@ -40,10 +39,16 @@ impl Param {
     pub fn sql_type(&self) -> &'static str {
         match self {
             Self::Int(_) => "BIGINT",
-            Self::Float(_) => "DOUBLE",
+
             Self::Text(_) => "VARCHAR",
         }
     }
+}
+
+/// The time, as DuckDB counts it: in microseconds since 1970.
+pub fn micros_now() -> i64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed();
+    elapsed.unwrap_or_default().as_micros() as i64
 }
 
 /// One row of a reply, each value cast to `VARCHAR`.
@@ -104,6 +109,29 @@ pub struct Statement {
     pub replies: bool,
     /// Whether [`Db::next_transaction`] came just before it.
     pub moves_on: bool,
+}
+
+/// The statement whose result the user gets.
+#[derive(Debug)]
+pub struct Shown(pub Statement);
+
+impl Shown {
+    /// With `cached` parameters, its plan is kept.
+    pub fn new(sql: String, cached: Option<Vec<Param>>) -> Self {
+        Self(Statement {
+            sql: sql.into(),
+            cached,
+            overrides: Vec::new(),
+            replies: false,
+            moves_on: false,
+        })
+    }
+}
+
+impl From<String> for Shown {
+    fn from(sql: String) -> Self {
+        Self::new(sql, None)
+    }
 }
 
 /// What the host can tell or do on the caller's connection without running a statement.

@@ -5,9 +5,9 @@
 //!
 //! | SQL | Kind | Logic |
 //! |---|---|---|
-//! | `openivm_sum(DOUBLE) -> BLOB` | aggregate | [`ExactSum::add`] |
-//! | `openivm_sum_products(DOUBLE, DOUBLE) -> BLOB` | aggregate | [`ExactSum::add_product`] |
-//! | `openivm_sum_merge(BLOB, BIGINT) -> BLOB` | aggregate | [`ExactSum::merge`] |
+//! | `openivm_sum(DOUBLE, BIGINT) -> BLOB` | aggregate | [`ExactSum::add`] |
+//! | `openivm_sum_products(DOUBLE, DOUBLE, BIGINT) -> BLOB` | aggregate | [`ExactSum::add_product`] |
+//! | `openivm_sum_merge(BLOB, BLOB) -> BLOB` | scalar | [`ExactSum::merge`] |
 //! | `openivm_sum_value(BLOB) -> DOUBLE` | scalar | [`ExactSum::value`] |
 //! | `openivm_comoment(BLOB, BLOB, BLOB, BIGINT) -> DOUBLE` | scalar | [`comoment`] |
 
@@ -63,36 +63,36 @@ fn round(mantissa: &BigInt, exponent: i32) -> f64 {
 }
 
 impl ExactSum {
-    /// Adds `x`.
+    /// Adds `x`, `weight` times. A negative weight takes it out.
     #[inline]
-    pub fn add(&mut self, x: f64) {
+    pub fn add(&mut self, x: f64, weight: i64) {
         if x.is_finite() {
             let (mantissa, exponent) = split(x);
-            self.add_scaled(mantissa, exponent);
+            self.add_scaled(mantissa, exponent, weight);
         } else {
             let kind = 2 * usize::from(x.is_infinite()) + usize::from(x.is_sign_negative());
-            self.non_finite[kind] = self.non_finite[kind].wrapping_add(1);
+            self.non_finite[kind] = self.non_finite[kind].wrapping_add(weight);
         }
     }
 
-    /// Adds `x * y`, without rounding the product.
-    pub fn add_product(&mut self, x: f64, y: f64) {
+    /// Adds `x * y`, `weight` times, without rounding the product.
+    pub fn add_product(&mut self, x: f64, y: f64, weight: i64) {
         if !x.is_finite() || !y.is_finite() {
-            return self.add(f64::NAN);
+            return self.add(f64::NAN, weight);
         }
         let ((x, x_exponent), (y, y_exponent)) = (split(x), split(y));
         let (product, exponent) = (x * y, x_exponent + y_exponent);
-        self.add_scaled(product & ((1 << MANTISSA_BITS) - 1), exponent);
-        self.add_scaled(product >> MANTISSA_BITS, exponent + MANTISSA_BITS);
+        self.add_scaled(product & ((1 << MANTISSA_BITS) - 1), exponent, weight);
+        self.add_scaled(product >> MANTISSA_BITS, exponent + MANTISSA_BITS, weight);
     }
 
-    /// Adds `other`, `weight` times. A negative weight takes it out.
-    pub fn merge(&mut self, other: &Self, weight: i64) {
+    /// Adds `other`.
+    pub fn merge(&mut self, other: &Self) {
         for (lane, units) in (other.first_lane..).zip(&other.lanes) {
-            self.add_to_lane(lane, units.wrapping_mul(weight.into()));
+            self.add_to_lane(lane, *units);
         }
         for (count, more) in self.non_finite.iter_mut().zip(other.non_finite) {
-            *count = count.wrapping_add(more.wrapping_mul(weight));
+            *count = count.wrapping_add(more);
         }
     }
 
@@ -162,10 +162,10 @@ impl ExactSum {
 
     /// A term takes at most 85 bits of its lane, which leaves room for 2^42 of them.
     #[inline]
-    fn add_scaled(&mut self, mantissa: i128, exponent: i32) {
+    fn add_scaled(&mut self, mantissa: i128, exponent: i32, weight: i64) {
         self.add_to_lane(
             exponent.div_euclid(LANE_BITS),
-            mantissa << exponent.rem_euclid(LANE_BITS),
+            (mantissa << exponent.rem_euclid(LANE_BITS)).wrapping_mul(weight.into()),
         );
     }
 
@@ -223,7 +223,7 @@ mod tests {
 
     fn stored(terms: &[f64]) -> ExactSum {
         let mut sum = ExactSum::default();
-        terms.iter().for_each(|&x| sum.add(x));
+        terms.iter().for_each(|&x| sum.add(x, 1));
         ExactSum::from_bytes(&sum.to_bytes()).unwrap()
     }
 
@@ -247,7 +247,9 @@ mod tests {
     fn a_term_leaves_no_trace() {
         for visitor in [1e40, -1e308, 1e-300, f64::NAN, f64::NEG_INFINITY] {
             let mut sum = stored(&[0.1, visitor, visitor, -2.5]);
-            sum.merge(&stored(&[visitor]), -2);
+            let mut change = ExactSum::default();
+            change.add(visitor, -2);
+            sum.merge(&ExactSum::from_bytes(&change.to_bytes()).unwrap());
             assert_eq!(sum.to_bytes(), stored(&[0.1, -2.5]).to_bytes());
             assert_eq!(sum.value(), 0.1 - 2.5);
         }
@@ -266,7 +268,7 @@ mod tests {
     fn the_comoment_survives_a_large_mean() {
         let terms = [1e15 + 1.0, 1e15 + 2.0, 1e15 + 6.0];
         let mut squares = ExactSum::default();
-        terms.iter().for_each(|&x| squares.add_product(x, x));
+        terms.iter().for_each(|&x| squares.add_product(x, x, 1));
         assert_eq!(
             comoment(&stored(&terms), &stored(&terms), &squares, 3),
             14.0

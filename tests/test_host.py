@@ -262,7 +262,7 @@ def test_the_functions_take_any_arguments(stress_seed):
         blob = f"unhex('{(header + body)[rng.randrange(2) :].hex()}')"
         number = rng.choice([0, 1, -1, 2**63 - 1, -(2**63)])
         for call in (
-            f"openivm_sum_value(openivm_sum_merge({blob}, {number}))",
+            f"openivm_sum_value(openivm_sum_merge({blob}, openivm_sum(1, {number})))",
             f"openivm_comoment({blob}, {blob}, {blob}, {number})",
         ):
             survives(con, f"SELECT {call} FROM range(3)")

@@ -284,6 +284,7 @@ impl External {
         pending.pinned = Some(Input {
             contents: Some(self.select(&survey.contents, 1)),
             change: (!parts.is_empty()).then(|| Change {
+                updates: false,
                 rows: parts.join(" UNION ALL "),
                 inserts: pending.inserts > 0,
                 deletes: pending.deletes > 0,

@@ -23,6 +23,8 @@ pub(super) const PREFIX: &str = "openivm_delta_";
 pub(super) const BATCH: &str = "_openivm_batch";
 /// See [`triggers`].
 pub(super) const IMAGE: &str = "_openivm_image";
+/// The image of an updated row that cannot have been matched twice.
+pub(super) const SINGLE_MATCH: u64 = 0;
 /// The weight of a marker.
 pub(super) const MARKER: i64 = 0;
 
@@ -238,6 +240,8 @@ impl Log {
             rows,
             inserts: pending.inserts > 0,
             deletes: pending.deletes > 0,
+            // A refresh replaces the rows of a state table.
+            updates: pending.has_updates || self.table.schema == catalog::SCHEMA,
         };
         Input {
             contents: None,

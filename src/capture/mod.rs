@@ -12,7 +12,7 @@ mod triggers;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::{Objects, Store, ViewId, cursors};
-use crate::db::{Db, Param};
+use crate::db::{Db, Param, micros_now};
 use crate::plan::{Relation, Source, Unsupported};
 use crate::quote::TableName;
 use crate::rewrite::{Facts, Input};
@@ -42,6 +42,8 @@ pub struct Pending {
     pub inserts: u64,
     /// The number of rows that left.
     pub deletes: u64,
+    /// Whether some of them are the two images of an updated row.
+    pub has_updates: bool,
     /// Why the change cannot be applied, so that the view must be recomputed.
     pub distrust: Option<String>,
     /// Where the view stands: the value of the parameter in [`Capture::input`].
@@ -95,14 +97,7 @@ impl Bookkeeping {
 
     /// An expression for the time. With `now()`, DuckDB would plan the statement anew at each run.
     pub fn now(&mut self) -> String {
-        let micros = std::time::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_micros();
-        format!(
-            "make_timestamptz({})",
-            self.param(Param::Int(micros as i64))
-        )
+        format!("make_timestamptz({})", self.param(Param::Int(micros_now())))
     }
 
     /// Adds an `INSERT`, `UPDATE` or `DELETE`.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use parking_lot::Mutex;
 
 use super::external::Advance;
-use super::log::{BATCH, IMAGE, Log, MARKER};
+use super::log::{BATCH, IMAGE, Log, MARKER, SINGLE_MATCH};
 use super::{Bookkeeping, Capture, Pending, Span};
 use crate::catalog::cursors::{self, NO_VIEW};
 use crate::catalog::{Store, ViewId};
@@ -19,7 +19,8 @@ struct Group {
     batch: Option<i64>,
     weight: i64,
     rows: u64,
-    images: u64,
+    /// The highest image among them, which only updated rows have.
+    image: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -130,7 +131,7 @@ impl Probe {
             let names = list(logs.iter().map(|log| literal(&log.name)));
             // The cursors come as one text, since each value of a reply has its cost.
             let sql = format!(
-                "SELECT log, {BATCH}, {WEIGHT}, count(*), count({IMAGE}), NULL FROM ({}) GROUP BY ALL \
+                "SELECT log, {BATCH}, {WEIGHT}, count(*), max({IMAGE}), NULL FROM ({}) GROUP BY ALL \
                  UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, \
                      to_json(list([list_position([{names}], log) - 1, view_id, batch]))::VARCHAR \
                  FROM {} WHERE list_contains([{names}, ''], log)",
@@ -143,7 +144,7 @@ impl Probe {
                         batch: row.opt_text(1).map(|_| row.int(1)),
                         weight: row.int(2),
                         rows: row.int(3) as u64,
-                        images: row.int(4) as u64,
+                        image: row.opt_text(4).and_then(|image| image.parse().ok()),
                     });
                     continue;
                 }
@@ -202,8 +203,10 @@ impl Probe {
                 .map(|group| group.rows)
                 .sum()
         };
+        let image = state.pending(view).filter_map(|group| group.image).max();
         let mut pending = Pending {
             inserts: rows(1),
+            has_updates: image.is_some(),
             deletes: rows(-1),
             distrust: None,
             position: state.cursor(view),
@@ -215,7 +218,7 @@ impl Probe {
                 "a change to {} could not be recorded exactly",
                 log.label()
             ));
-        } else if state.pending(view).map(|group| group.images).sum::<u64>() > 1 {
+        } else if image > Some(SINGLE_MATCH) && pending.deletes > 1 {
             let sql = log.is_doubtful(&self.catalog, "$1::BIGINT");
             if db
                 .query_cached(&sql.into(), &[Param::Int(pending.position)])
@@ -289,7 +292,7 @@ impl Log {
     /// A query for whether the rows after `position` hold a marker, or one old image twice.
     pub(super) fn is_doubtful(&self, catalog: &str, position: &str) -> String {
         format!(
-            "SELECT count(*) > 0 FROM (SELECT {IMAGE} FROM {} WHERE ({WEIGHT} = {MARKER} OR {IMAGE} IS NOT NULL) AND {} \
+            "SELECT count(*) > 0 FROM (SELECT {IMAGE} FROM {} WHERE ({WEIGHT} = {MARKER} OR {IMAGE} > {SINGLE_MATCH}) AND {} \
                  GROUP BY {IMAGE} HAVING {IMAGE} IS NULL OR count(*) > 1)",
             self.rows_table(catalog),
             Self::after(position)

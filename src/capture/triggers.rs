@@ -12,7 +12,7 @@
 
 use super::Site;
 use super::difference::{Column, leading, representation};
-use super::log::{IMAGE, MARKER};
+use super::log::{IMAGE, MARKER, SINGLE_MATCH};
 use crate::catalog::{self, SCHEMA, Table, Trigger};
 use crate::db::Guard;
 use crate::quote::{TableName, ident, list, literal, mentions};
@@ -192,7 +192,7 @@ fn update_rows(site: Site<'_>, table: &Table, log: &str, columns: &[Column]) -> 
     let image = if in_place && table.name.schema != SCHEMA {
         image()
     } else {
-        "NULL".into()
+        SINGLE_MATCH.to_string()
     };
     let sql =
         format!("SELECT {names}-1, {image} FROM {OLD} UNION ALL SELECT {names}1, NULL FROM {NEW}");
@@ -248,13 +248,13 @@ fn update_rows(site: Site<'_>, table: &Table, log: &str, columns: &[Column]) -> 
     )
 }
 
-/// The hash of an old image, or NULL if the statement is known to have no `FROM`. While the
+/// The hash of an old image, or [`SINGLE_MATCH`] if the statement is known to have no `FROM`. While the
 /// extension is loaded the host says so; without it, the statement's text must show it.
 fn image() -> String {
     format!(
         "CASE WHEN getvariable('openivm_single_match') \
              OR trim(current_query(), ' \t\r\n') ILIKE 'update%' AND current_query() NOT ILIKE '%from%' \
-         THEN NULL ELSE hash({OLD}, current_query_id()) END"
+         THEN {SINGLE_MATCH} ELSE hash({OLD}, current_query_id()) | 1 END"
     )
 }
 

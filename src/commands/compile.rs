@@ -18,16 +18,16 @@ use crate::capture::{Capture, Pending, Site};
 use crate::catalog::{Refresh, Store, View, ViewId};
 use crate::db::{Db, Version};
 use crate::plan::{Query, Unsupported};
-use crate::quote::{TableName, list};
-use crate::rewrite::{Input, Program, Strategy};
+use crate::quote::list;
+use crate::rewrite::{Input, Program, StateTable, Strategy};
 use crate::settings::{RefreshMode, Settings};
 use crate::syntax::Method;
 
 /// Past this many variants of one view's statements, the kept ones are dropped.
 const KEPT_SCRIPTS: usize = 64;
 
-/// The inputs of a refresh, the rough size of each change, and the state tables that have triggers.
-type ScriptKey = (Vec<Input>, Vec<u32>, Vec<TableName>);
+/// The inputs of a refresh, the rough size of each change, and the state tables.
+type ScriptKey = (Vec<Input>, Vec<u32>, Vec<StateTable>);
 type Script = Arc<[Arc<str>]>;
 
 /// A view, ready to be refreshed.
@@ -241,7 +241,7 @@ impl Compiled {
         program: &Program,
         inputs: Vec<Input>,
         pending: &[Pending],
-        tracked: Vec<TableName>,
+        tables: Vec<StateTable>,
     ) -> Script {
         // A kept plan suits the sizes for which it was made, and another text gets another plan.
         let sizes = pending
@@ -252,14 +252,14 @@ impl Compiled {
         if scripts.len() > KEPT_SCRIPTS {
             scripts.clear();
         }
-        let generate = |(inputs, sizes, tracked): &ScriptKey| {
-            let statements = program.refresh(inputs, tracked).into_iter();
+        let generate = |(inputs, sizes, tables): &ScriptKey| {
+            let statements = program.refresh(inputs, tables).into_iter();
             statements
                 .map(|sql| format!("{sql} /* sizes {} */", list(sizes)).into())
                 .collect()
         };
         scripts
-            .entry((inputs, sizes, tracked))
+            .entry((inputs, sizes, tables))
             .or_insert_with_key(generate)
             .clone()
     }

@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 use super::Result;
 use super::compile::Compiled;
 use super::inspect::peek;
+use super::install::logs_above;
 use super::output;
-use super::refresh::{Decision, decide, tracked};
+use super::refresh::{Decision, decide};
 use super::session::Session;
 use crate::capture::{Bookkeeping, Pending};
 use crate::catalog::history::{self, Entry, History};
-use crate::catalog::{Store, cursors};
-use crate::cost_model::{Estimate, Forecast, Shape, Side, Sizes, Source};
-use crate::db::Db;
+use crate::catalog::{Store, View, cursors};
+use crate::cost_model::{Estimate, Forecast, Sample, Shape, Side, Sizes, Source};
+use crate::db::{Db, micros_now};
 use crate::quote::{TableName, list, literal};
-use crate::rewrite::Strategy;
+use crate::rewrite::{StateTable, Strategy};
 use crate::settings::Settings;
 use crate::syntax::Name;
 
@@ -36,7 +37,7 @@ pub struct Ledger {
     /// The rows of each source at the last refresh.
     source_rows: Vec<f64>,
     /// The rows of the state tables when they were counted, and what that says of the shape.
-    state_rows: f64,
+    state_rows: Vec<f64>,
     corrections: Vec<f64>,
     /// The rows that may still change before the next count.
     allowance: f64,
@@ -50,16 +51,15 @@ fn growth(pending: Option<&Pending>) -> f64 {
     })
 }
 
+/// For each table of `view`, whether it has triggers.
+fn tracked(store: &Store, view: &View) -> impl Iterator<Item = bool> {
+    let logs = logs_above(store, view);
+    view.tables
+        .iter()
+        .map(move |name| logs.iter().any(|log| log.table.name == *name))
+}
+
 impl Ledger {
-    /// Adds `entry` to the history, and runs `books` with its write among them.
-    async fn record(&mut self, db: &Db, store: &Store, entry: &Entry, mut books: Bookkeeping) {
-        let now = books.now();
-        let write = self
-            .history
-            .add(&store.catalog, entry, &now, |value| books.param(value));
-        books.write(write);
-        books.run(db).await;
-    }
     async fn read(db: &Db, store: &Store, compiled: &Compiled) -> Self {
         Self {
             fingerprint: compiled.view.fingerprint.clone(),
@@ -72,7 +72,7 @@ impl Ledger {
                 .iter()
                 .map(|facts| facts.rows as f64)
                 .collect(),
-            state_rows: 0.0,
+            state_rows: Vec::new(),
             corrections: Vec::new(),
             allowance: -1.0,
             planned: Default::default(),
@@ -106,7 +106,7 @@ impl Ledger {
         if let Some(shape) = &self.shape {
             self.corrections = shape.corrections(&self.source_rows, &states);
         }
-        (self.state_rows, self.generation) = (states.iter().sum(), row.int(last));
+        (self.state_rows, self.generation) = (states, row.int(last));
         self.allowance = DRIFT.max(self.source_rows.iter().sum::<f64>() / 2.0);
     }
 
@@ -122,19 +122,19 @@ impl Ledger {
             inserts: pending.get(i).map_or(0.0, |pending| pending.inserts as f64),
             deletes: pending.get(i).map_or(0.0, |pending| pending.deletes as f64),
         };
-        let logged = tracked(store, &compiled.view);
-        let is_tracked = |name: &String| logged.iter().any(|table| table.name == *name);
+
         let sizes = Sizes {
             sources: self.source_rows.iter().enumerate().map(source).collect(),
             corrections: self.corrections.clone(),
-            tracked: compiled.view.tables.iter().map(is_tracked).collect(),
+            tracked: tracked(store, &compiled.view).collect(),
             skip_empty_deltas: settings.skip_empty_deltas,
         };
         let estimate = match &self.shape {
             Some(shape) => shape.estimate(&sizes),
-            None => Estimate::of_rerun(self.state_rows),
+            None => Estimate::of_rerun(self.state_rows.iter().sum()),
         };
-        let forecast = Forecast::new(estimate, &self.history.samples(), settings.cost_decay);
+        let samples: Vec<_> = self.history.entries().map(|entry| entry.sample).collect();
+        let forecast = Forecast::new(estimate, &samples, settings.cost_decay);
         let is_distrusted = pending.iter().any(|pending| pending.distrust.is_some());
         match self.shape.is_none() || compiled.stale.is_some() || is_distrusted {
             true => forecast.with_no_choice(),
@@ -184,6 +184,20 @@ impl Trial {
         }
     }
 
+    /// The state tables, in round numbers so that the same statements go on serving.
+    pub fn state_tables(&self, store: &Store, view: &View) -> Vec<StateTable> {
+        let table = |(rows, is_tracked): (&f64, bool)| StateTable {
+            rows: (*rows as u64).next_power_of_two(),
+            is_tracked,
+        };
+        self.ledger
+            .state_rows
+            .iter()
+            .zip(tracked(store, view))
+            .map(table)
+            .collect()
+    }
+
     /// Notes that `script` is about to run. The first time, it must also be planned.
     pub fn runs(&mut self, store: &Store, script: &Arc<[Arc<str>]>) {
         let (version, scripts) = &mut self.ledger.planned;
@@ -191,6 +205,43 @@ impl Trial {
             scripts.clear();
         }
         self.planned = scripts.insert(script.as_ptr() as usize);
+    }
+
+    /// Runs `books` with the history's new entry among them.
+    async fn record(
+        mut self,
+        db: &Db,
+        store: &Store,
+        method: Strategy,
+        duration: Duration,
+        delta_rows: u64,
+        mut books: Bookkeeping,
+    ) -> Ledger {
+        let (side, other) = match method {
+            Strategy::Full | Strategy::CurrentDiffRecompute => (Side::Recompute, Side::Incremental),
+            _ => (Side::Incremental, Side::Recompute),
+        };
+        let (history, (cost, predicted_ms)) = (&mut self.ledger.history, self.forecast.of(side));
+        let ms = |duration: Duration| duration.as_micros() as f64 / 1e3;
+        let entry = Entry {
+            at: micros_now(),
+            method: method.to_string(),
+            sample: Sample {
+                number: history.next_number(),
+                side,
+                cost,
+                planned: self.planned,
+                ms: ms(duration),
+            },
+            other: self.forecast.of(other).0,
+            predicted_ms,
+            deciding_ms: ms(self.deciding),
+            delta_rows,
+        };
+        let write = history.add(&store.catalog, entry, |value| books.param(value));
+        books.write(write);
+        books.run(db).await;
+        self.ledger
     }
 
     /// Stops the clock, and runs `books` with the sample among them.
@@ -203,19 +254,15 @@ impl Trial {
         pending: &[Pending],
         books: Bookkeeping,
     ) {
-        let entry = Entry {
-            method,
-            forecast: self.forecast,
-            planned: self.planned,
-            duration: self.started.elapsed(),
-            deciding: self.deciding,
-            delta_rows: pending.iter().map(Pending::rows).sum(),
-        };
-        let mut ledger = self.ledger;
-        ledger.record(db, store, &entry, books).await;
-
+        let (duration, delta_rows) = (
+            self.started.elapsed(),
+            pending.iter().map(Pending::rows).sum(),
+        );
+        let mut ledger = self
+            .record(db, store, method, duration, delta_rows, books)
+            .await;
         ledger.generation += 1;
-        ledger.allowance -= entry.delta_rows as f64;
+        ledger.allowance -= delta_rows as f64;
         for (rows, pending) in ledger.source_rows.iter_mut().zip(pending) {
             *rows += growth(Some(pending));
             if pending.distrust.is_some() {
@@ -237,18 +284,24 @@ pub async fn loaded(session: &Session, store: &Store, compiled: &Compiled, durat
     }
     let mut ledger = Ledger::read(db, store, compiled).await;
     ledger.count(db, store, compiled, &[]).await;
-    let entry = Entry {
-        method: Strategy::Full,
+    let trial = Trial {
         forecast: ledger
             .forecast(&session.settings, store, compiled, &[])
             .with_no_choice(),
+        ledger,
         planned: false,
-        duration,
         deciding: Duration::ZERO,
-        delta_rows: 0,
+        started: Instant::now(),
     };
-    ledger
-        .record(db, store, &entry, Bookkeeping::default())
+    let ledger = trial
+        .record(
+            db,
+            store,
+            Strategy::Full,
+            duration,
+            0,
+            Bookkeeping::default(),
+        )
         .await;
     *compiled.ledger().lock() = Some(ledger);
 }
@@ -275,36 +328,38 @@ pub async fn foresee(
     store: &Store,
     compiled: &Compiled,
     pending: &[Pending],
-) -> (Decision, Forecast) {
+) -> (Decision, Trial) {
     let generation = format!(
         "SELECT {}",
         cursors::generation(&store.catalog, compiled.view.id)
     );
     let generation = session.db.query_cached(&generation.into(), &[]).await[0].int(0);
-    let forecast = Trial::start(session, store, compiled, pending, Some(generation))
-        .await
-        .forecast;
+    let trial = Trial::start(session, store, compiled, pending, Some(generation)).await;
     let decision = match &compiled.stale {
         Some(stale) => Decision::Rerun(stale.clone()),
         None => decide(&session.settings, compiled, pending, None).weighed(
             &session.settings,
             None,
-            &forecast,
+            &trial.forecast,
         ),
     };
-    (decision, forecast)
+    (decision, trial)
+}
+
+fn number(value: f64) -> String {
+    format!("{value:.3}")
 }
 
 pub async fn show_cost(session: &mut Session, name: &Name) -> Result<String> {
     let (store, view) = session.view(name).await?;
     let compiled = Compiled::get(session, &store, &view).await?;
     let pending = peek(&session.db, &store, &compiled).await;
-    let (decision, forecast) = foresee(session, &store, &compiled, &pending).await;
+    let (decision, Trial { forecast, .. }) = foresee(session, &store, &compiled, &pending).await;
     let strategy = match decision {
         Decision::Rerun(_) => compiled.rerun_as(&session.settings, &store, None),
         _ => compiled.strategy(&store),
     };
-    let number = |value: f64| format!("{value:.3}");
+
     let row = [
         literal(&strategy.to_string()),
         number(forecast.estimate.incremental.units()),
@@ -326,5 +381,43 @@ pub async fn show_cost(session: &mut Session, name: &Name) -> Result<String> {
 
 pub async fn show_history(session: &mut Session, name: &Name) -> Result<String> {
     let (store, view) = session.view(name).await?;
-    Ok(history::show(&store.catalog, view.id, &literal(&view.name)))
+    let history = History::read(&session.db, &store.catalog, view.id).await;
+    let mut entries: Vec<_> = history.entries().collect();
+    entries.sort_by_key(|entry| -entry.sample.number);
+    let row = |entry: &&Entry| {
+        let [incremental, recompute] = match entry.sample.side {
+            Side::Incremental => [entry.sample.cost, entry.other],
+            Side::Recompute => [entry.other, entry.sample.cost],
+        };
+        [
+            literal(&view.name),
+            format!("make_timestamptz({}::BIGINT)", entry.at),
+            literal(&entry.method),
+            number(incremental.compute),
+            number(incremental.write),
+            number(recompute.compute),
+            number(recompute.write),
+            number(entry.sample.ms),
+            number(entry.predicted_ms),
+            entry.delta_rows.to_string(),
+            number(entry.deciding_ms),
+        ]
+    };
+    let columns = [
+        ("view_name", "VARCHAR"),
+        ("refresh_timestamp", "TIMESTAMPTZ"),
+        ("method", "VARCHAR"),
+        ("incremental_compute_est", "DOUBLE"),
+        ("incremental_upsert_est", "DOUBLE"),
+        ("recompute_compute_est", "DOUBLE"),
+        ("recompute_replace_est", "DOUBLE"),
+        ("actual_duration_ms", "DOUBLE"),
+        ("predicted_ms", "DOUBLE"),
+        ("delta_rows", "BIGINT"),
+        ("deciding_ms", "DOUBLE"),
+    ];
+    Ok(output::select(
+        columns,
+        &Vec::from_iter(entries.iter().map(row)),
+    ))
 }

@@ -177,7 +177,7 @@ pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
             ),
         );
     }
-    let (decision, _) = super::cost::foresee(session, &store, &compiled, &pending).await;
+    let (decision, trial) = super::cost::foresee(session, &store, &compiled, &pending).await;
     match (decision, &compiled.program) {
         (Decision::Rerun(reason), _) => {
             add("reason", &reason);
@@ -195,7 +195,7 @@ pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
                 pending[i].position.to_string()
             });
             program
-                .refresh(&inputs, &refresh::tracked(&store, &view))
+                .refresh(&inputs, &trial.state_tables(&store, &view))
                 .iter()
                 .for_each(|sql| add("sql", sql));
         }

@@ -24,7 +24,7 @@ mod upsert;
 mod verify;
 
 use crate::catalog::{self, Store};
-use crate::db::{self, Db};
+use crate::db::{self, Db, Shown};
 use crate::syntax::Command;
 use session::Session;
 
@@ -67,38 +67,35 @@ pub enum Error {
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Runs a command, and gives the statement whose result the user gets.
-pub async fn run(db: Db, command: Command) -> Result<Option<String>> {
+pub async fn run(db: Db, command: Command) -> Result<Option<Shown>> {
     let session = &mut Session::new(db);
-    Ok(Some(match command {
-        Command::Create(create) => return create::create(session, create).await,
+    let sql = match command {
+        Command::Refresh { name, method } => {
+            return refresh::one(session, &name, method).await.map(Some);
+        }
+        Command::RefreshAll => return refresh::all(session).await.map(Some),
+        Command::Create(create) => create::create(session, create).await?,
         Command::Drop {
             name,
             if_exists,
             cascade,
-        } => {
-            return drop::drop(session, &name, if_exists, cascade)
-                .await
-                .map(|()| None);
-        }
-        Command::Refresh { name, method } => refresh::one(session, &name, method).await?,
-        Command::RefreshAll => refresh::all(session).await?,
-        Command::Cost(name) => cost::show_cost(session, &name).await?,
-        Command::History(name) => cost::show_history(session, &name).await?,
-        Command::List => inspect::list(session).await?,
-        Command::Explain(name) => inspect::explain(session, &name).await?,
-        Command::Verify(name) => verify::verify(session, &name).await?,
-        Command::Upsert(name) => upsert::upsert(session, &name).await?,
-        Command::Status(name) => schedule::status(session, &name).await?,
-        Command::SetSchedule { name, schedule } => {
-            return alter::set_schedule(session, &name, &schedule)
-                .await
-                .map(|()| None);
-        }
-        Command::Rename { name, to } => {
-            return alter::rename(session, &name, &to).await.map(|()| None);
-        }
-        Command::Ddl(ddl) => return ddl::run(session, ddl).await,
-    }))
+        } => drop::drop(session, &name, if_exists, cascade)
+            .await
+            .map(|()| None)?,
+        Command::Cost(name) => Some(cost::show_cost(session, &name).await?),
+        Command::History(name) => Some(cost::show_history(session, &name).await?),
+        Command::List => Some(inspect::list(session).await?),
+        Command::Explain(name) => Some(inspect::explain(session, &name).await?),
+        Command::Verify(name) => Some(verify::verify(session, &name).await?),
+        Command::Upsert(name) => Some(upsert::upsert(session, &name).await?),
+        Command::Status(name) => Some(schedule::status(session, &name).await?),
+        Command::SetSchedule { name, schedule } => alter::set_schedule(session, &name, &schedule)
+            .await
+            .map(|()| None)?,
+        Command::Rename { name, to } => alter::rename(session, &name, &to).await.map(|()| None)?,
+        Command::Ddl(ddl) => ddl::run(session, ddl).await?,
+    };
+    Ok(sql.map(Shown::from))
 }
 
 /// Runs after the extension is loaded, a database attached or a schedule changed.

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::db::{Param, Shown};
 use crate::quote::{ident, list, literal};
 
 /// A text, or NULL.
@@ -36,15 +37,8 @@ pub fn select<const N: usize>(columns: [(&str, &str); N], rows: &[[String; N]]) 
     }
 }
 
-/// As [`select`], for rows of JSON values. DuckDB parses one long text faster than many short ones.
-pub fn select_values<const N: usize>(columns: [(&str, &str); N], rows: Vec<[Value; N]>) -> String {
-    if rows.len() <= 1 {
-        let expression = |value: &Value| value.as_str().map_or_else(|| value.to_string(), literal);
-        return select(
-            columns,
-            &Vec::from_iter(rows.iter().map(|row| row.each_ref().map(expression))),
-        );
-    }
+/// As [`select`], for rows of JSON values. They are a parameter, so that the plan can be kept.
+pub fn select_values<const N: usize>(columns: [(&str, &str); N], rows: Vec<[Value; N]>) -> Shown {
     let object =
         |values: [Value; N]| Value::from_iter(columns.iter().map(|(name, _)| *name).zip(values));
     let rows = Value::from_iter(rows.into_iter().map(object));
@@ -53,8 +47,8 @@ pub fn select_values<const N: usize>(columns: [(&str, &str); N], rows: Vec<[Valu
             .iter()
             .map(|(name, ty)| format!(r#""{name}": "{ty}""#)),
     );
-    format!(
-        "SELECT unnest(from_json({}, '[{{{types}}}]'), recursive := true)",
-        literal(&rows.to_string())
+    Shown::new(
+        format!("SELECT unnest(from_json($1::VARCHAR, '[{{{types}}}]'), recursive := true)"),
+        Some(vec![Param::Text(rows.to_string())]),
     )
 }

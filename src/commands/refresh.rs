@@ -8,15 +8,15 @@ use std::time::{Duration, Instant};
 
 use super::compile::Compiled;
 use super::cost::{self, Trial};
-use super::install::{install, logs_above, mend, reload, settle};
+use super::install::{install, mend, reload, settle};
 use super::output;
 use super::session::{Session, writable};
 use super::{Error, Result, facts, schedule};
 use crate::capture::{Bookkeeping, Capture, Pending, Probe};
 use crate::catalog::{Store, View, ViewId};
 use crate::cost_model::Forecast;
-use crate::db::Param;
-use crate::quote::TableName;
+use crate::db::{Param, Shown};
+
 use crate::rewrite::{Input, Strategy};
 use crate::settings::{Cascade, RefreshMode, Settings};
 use crate::syntax::{Method, Name};
@@ -55,7 +55,7 @@ impl Decision {
     }
 }
 
-pub async fn one(session: &mut Session, name: &Name, method: Option<Method>) -> Result<String> {
+pub async fn one(session: &mut Session, name: &Name, method: Option<Method>) -> Result<Shown> {
     let (store, view) = session.view(name).await?;
     Ok(report(&cascade(session, store, view.id, method).await?))
 }
@@ -82,7 +82,7 @@ pub async fn cascade(
     .await
 }
 
-pub async fn all(session: &mut Session) -> Result<String> {
+pub async fn all(session: &mut Session) -> Result<Shown> {
     let mut outcomes = Vec::new();
     for mut store in Store::all(&session.db)
         .await?
@@ -234,7 +234,8 @@ async fn refresh(
             let inputs = inputs(&session.settings, store, &view, &pending, |i| {
                 format!("${}::BIGINT", i + 1)
             });
-            let script = compiled.script(program, inputs, &pending, tracked(store, &view));
+            let script =
+                compiled.script(program, inputs, &pending, trial.state_tables(store, &view));
             trial.runs(store, &script);
             for statement in script.iter() {
                 db.query_cached(statement, &positions).await;
@@ -353,15 +354,7 @@ pub fn inputs(
         .collect()
 }
 
-/// The tables of `view` that have triggers.
-pub fn tracked(store: &Store, view: &View) -> Vec<TableName> {
-    logs_above(store, view)
-        .iter()
-        .map(|log| log.table.within(&store.catalog))
-        .collect()
-}
-
-fn report(outcomes: &[Outcome]) -> String {
+fn report(outcomes: &[Outcome]) -> Shown {
     let row = |outcome: &Outcome| {
         [
             outcome.view.name.as_str().into(),

@@ -112,6 +112,7 @@ pub async fn upsert(session: &mut Session, name: &Name) -> Result<String> {
             .map(|(name, ty)| format!("{0}::{ty} AS {0}, ", ident(name)))
             .collect();
         Some(Change {
+            updates: false,
             rows: weighted(table, &typed),
             inserts: true,
             deletes: true,

@@ -1,5 +1,7 @@
 //! From static costs and earlier refreshes to milliseconds, and to a choice.
 
+use serde::{Deserialize, Serialize};
+
 use super::estimate::Estimate;
 use super::regression::{Features, Point, fit};
 use super::work::Cost;
@@ -34,7 +36,7 @@ const BACKOFF: i64 = 4;
 const WORTH_A_TRIAL_MS: f64 = 10.0;
 
 /// A way to refresh.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Side {
     /// Applying the pending changes, by whichever strategy the view has.
     Incremental,
@@ -43,7 +45,7 @@ pub enum Side {
 }
 
 /// One measured refresh.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// It grows by one with each refresh of the view.
     pub number: i64,

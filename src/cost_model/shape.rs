@@ -4,7 +4,7 @@
 use std::cmp::Reverse;
 
 use crate::plan::{Col, Expr, MatchKind, Node, Origin, Plan, Type, key_pairs};
-use crate::rewrite::{self, Program, Rule, references};
+use crate::rewrite::{self, Program, Rule, references, tried};
 
 /// The rows that one list is taken to unnest to.
 const LIST_LENGTH: f64 = 4.0;
@@ -246,16 +246,10 @@ impl Op {
                 origin: Origin::State(index),
                 ..
             } => Self::State { index, width },
-            Node::Project { input, items } => {
-                // Over a large input, arithmetic is tried first, and only the rows that fail it are netted.
-                let is_tried = |expr: &Expr| input.is_large() && expr.ty.digits().is_some();
-                Self::netted(
-                    input,
-                    items
-                        .iter()
-                        .any(|(_, expr)| expr.is_fallible() && !is_tried(expr)),
-                )
-            }
+            Node::Project { input, items } => Self::netted(
+                input,
+                tried(plan).is_none() && items.iter().any(|(_, expr)| expr.is_fallible()),
+            ),
             Node::Filter { input, predicates } => linear(
                 Self::netted(input, predicates.iter().any(Expr::is_fallible)),
                 plan.selectivity(),

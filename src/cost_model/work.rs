@@ -2,6 +2,7 @@
 
 use std::ops::{Add, AddAssign, Mul};
 
+use serde::{Deserialize, Serialize};
 use strum::{EnumCount, EnumIter, IntoEnumIterator};
 
 /// The price of [`Task::Find`] in units of writing.
@@ -106,7 +107,7 @@ impl AddAssign for Work {
 }
 
 /// The static cost of one way to refresh.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     /// Finding the rows to write.
     pub compute: f64,

@@ -40,6 +40,7 @@ unsafe extern "C" {
     pub fn bridge_first_statement(client: Client) -> Text;
     pub fn bridge_schedule(client: Client, statement: Statement, hidden: bool);
     pub fn bridge_revisit(client: Client);
+    pub fn bridge_copy_statement(statement: Statement) -> Statement;
     pub fn bridge_take_part(statement: Statement) -> Statement;
     pub fn bridge_column_type(rows: duckdb_v2_column_data_collection_handle, column: idx_t)
     -> Type;

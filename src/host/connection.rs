@@ -14,8 +14,9 @@ use super::client::{Client, Loan, Overridden};
 use super::grammar::Parser;
 use super::instance::{Instance, Turn};
 use super::plans::{Plans, Step};
+use super::stack::on_deep_stack;
 use crate::commands;
-use crate::db::{Db, Job, Row, Start, Statement};
+use crate::db::{Db, Job, Row, Shown, Start, Statement};
 use crate::quote::literal;
 use crate::syntax::Command;
 
@@ -24,8 +25,6 @@ const IDLE: &str = "RESET VARIABLE openivm_idle;";
 const PLACEHOLDERS: &str = "RESET VARIABLE openivm_idle;RESET VARIABLE openivm_idle;";
 /// Between waits for the turn, an idle statement gives the client a chance to interrupt.
 const TURN_PATIENCE: Duration = Duration::from_millis(20);
-/// Plans are deep, and so is the recursion over them. Only the pages that are touched cost memory.
-const STACK_BYTES: usize = 256 << 20;
 
 /// A command that has not started.
 pub struct Task {
@@ -52,7 +51,7 @@ enum Phase {
     Waiting(Task),
     Running(Job),
     /// The command has ended, with the statement that gives its result.
-    Ended(Option<String>),
+    Ended(Option<Shown>),
 }
 
 /// A command that DuckDB is running as a query.
@@ -66,8 +65,8 @@ struct Run {
     /// The rest of the SQL that was last parsed.
     parsed: VecDeque<Parsed>,
     overridden: Option<Overridden>,
-    /// A cached statement whose plan is being made.
-    unplanned: Option<Statement>,
+    /// The statement that comes before any other of the command: its result, or one whose plan is being made.
+    waiting: Option<Statement>,
     /// Whether the command waits for the rows of that SQL.
     replies: bool,
     reply: Vec<Row>,
@@ -115,7 +114,7 @@ impl Connection {
             turn: None,
             parsed: VecDeque::new(),
             overridden: None,
-            unplanned: None,
+            waiting: None,
             replies: false,
             reply: Vec::new(),
             concluding: false,
@@ -150,7 +149,7 @@ impl Run {
     unsafe fn schedule(&mut self, next: impl FnOnce(&mut Self) -> Result<Parsed>) {
         match api::catching(|| next(self)) {
             Ok(statement) => {
-                let last = self.concluding && self.parsed.is_empty();
+                let last = self.concluding && self.parsed.is_empty() && self.waiting.is_none();
                 bridge_schedule(self.client.context, statement.release(), !last);
             }
             Err(error) => self.fail(&error),
@@ -174,7 +173,7 @@ impl Run {
                 return Ok(statement);
             }
             self.overridden = None;
-            if let Some(statement) = self.unplanned.take().or_else(|| self.db.next_statement()) {
+            if let Some(statement) = self.waiting.take().or_else(|| self.db.next_statement()) {
                 self.load(&parser, plans, statement)?;
                 continue;
             }
@@ -192,7 +191,7 @@ impl Run {
                 Phase::Running(job) => self.phase = self.poll(job)?,
                 Phase::Ended(output) => {
                     self.concluding = true;
-                    self.parsed = parser.script(output.as_deref().unwrap_or(IDLE))?.into();
+                    self.waiting = Some(output.unwrap_or_else(|| IDLE.to_owned().into()).0);
                 }
             }
         }
@@ -204,7 +203,7 @@ impl Run {
         plans: &mut Plans,
         statement: Statement,
     ) -> Result<()> {
-        self.overridden = self.client.apply(&statement.overrides)?;
+        self.overridden = self.client.apply(&plans.overrides(&statement))?;
         self.replies = statement.replies;
         if statement.moves_on {
             bridge_move_on(self.client.context);
@@ -216,7 +215,7 @@ impl Run {
         let (Step::Prepare(parsed) | Step::Execute(parsed)) =
             match plans.step(&self.client, &statement, params)? {
                 step @ Step::Prepare(_) => {
-                    (self.replies, self.unplanned) = (false, Some(statement));
+                    (self.replies, self.waiting) = (false, Some(statement));
                     step
                 }
                 step => step,
@@ -228,14 +227,13 @@ impl Run {
     fn poll(&mut self, mut job: Job) -> Result<Phase> {
         self.db.answer(std::mem::take(&mut self.reply));
         *self.loan.client.lock() = Some(self.client);
-        let phase = stacker::grow(STACK_BYTES, || {
-            api::catching(
+        let phase =
+            on_deep_stack(
                 || match job.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                     Poll::Pending => Ok(Phase::Running(job)),
                     Poll::Ready(output) => output.map(Phase::Ended).map_err(Error),
                 },
-            )
-        });
+            );
         *self.loan.client.lock() = None;
         phase
     }
@@ -244,7 +242,10 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         if let Phase::Running(job) = std::mem::replace(&mut self.phase, Phase::Ended(None)) {
-            stacker::grow(STACK_BYTES, || drop(job));
+            let _ = on_deep_stack(|| {
+                drop(job);
+                Ok(())
+            });
         }
     }
 }
@@ -296,7 +297,7 @@ unsafe extern "C" fn openivm_statement_end(
 extern "C" fn openivm_query_end(connection: &mut Connection, revisit: bool) {
     hook(|| {
         if let Some(run) = connection.run.take() {
-            unsafe { connection.plans.release(&run.client, false) };
+            unsafe { connection.plans.release(&run.client, run.concluding) };
         }
         if revisit {
             connection.instance.opened();

@@ -14,6 +14,7 @@ mod instance;
 mod options;
 mod plans;
 mod pragmas;
+mod stack;
 mod sums;
 mod writes;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use libduckdb_sys::v2::*;
 use lru::LruCache;
 
-use super::api::{Parsed, Result, Value, own};
+use super::api::{Owned, Parsed, Result, Value, own};
 use super::bridge::*;
 use super::client::Client;
 use super::connection::Task;
@@ -25,6 +25,8 @@ struct Plan {
     kept: *mut KeptPlan,
     /// For each of its parameters, the position of the caller's that it stands for.
     parameters: Vec<usize>,
+    /// Copying it is faster than parsing it again.
+    execute: Parsed,
 }
 
 impl Drop for Plan {
@@ -54,6 +56,28 @@ impl Plans {
         }
     }
 
+    fn key(statement: &Statement, params: &[Param]) -> Key {
+        let types = params.iter().map(Param::sql_type).collect();
+        (statement.sql.clone(), types, statement.overrides.clone())
+    }
+
+    /// The settings under which to run the next step of `statement`.
+    pub fn overrides(&self, statement: &Statement) -> Vec<Override> {
+        let is_new = |params: &Vec<_>| !self.kept.contains(&Self::key(statement, params));
+        // That rewrite relies on which columns have no NULLs today, and comes before the bridge has a say.
+        let planning = statement
+            .cached
+            .as_ref()
+            .is_some_and(is_new)
+            .then(|| ("delim_join_as_cte".into(), "false".into()));
+        statement
+            .overrides
+            .iter()
+            .cloned()
+            .chain(planning)
+            .collect()
+    }
+
     /// `params` are those of `statement`.
     pub unsafe fn step(
         &mut self,
@@ -62,18 +86,25 @@ impl Plans {
         params: &[Param],
     ) -> Result<Step> {
         let (parser, sql) = (Parser::of(client.context)?, &*statement.sql);
-        let types: Vec<_> = params.iter().map(Param::sql_type).collect();
-        let key = (statement.sql.clone(), types, statement.overrides.clone());
+        let key = Self::key(statement, params);
         let Some(plan) = self.kept.pop(&key) else {
             let (sql, parameters) = spread_parameters(sql, &parser.tokens(sql)?, &key.1);
             let prepare = parser.statement(&format!("PREPARE {PLAN_NAME} AS SELECT 1"))?;
             let body = parser.statement(&sql)?;
+            let execute = parser.statement(&format!("EXECUTE {PLAN_NAME}"))?;
             let kept = bridge_plan_new();
             bridge_plan_prepare(client.context, kept, prepare.0, body.release());
-            self.in_use = Some((key, Plan { kept, parameters }));
+            self.in_use = Some((
+                key,
+                Plan {
+                    kept,
+                    parameters,
+                    execute,
+                },
+            ));
             return Ok(Step::Prepare(prepare));
         };
-        let execute = parser.statement(&format!("EXECUTE {PLAN_NAME}"))?;
+        let execute = Owned(bridge_copy_statement(plan.execute.0));
         for (number, &position) in (1..).zip(&plan.parameters) {
             bridge_bind(execute.0, number, value(client, &params[position])?.0);
         }
@@ -97,7 +128,7 @@ unsafe fn value(client: &Client, param: &Param) -> Result<Value> {
     let factory = client.factory();
     match param {
         Param::Int(number) => own!(duckdb_v2_value_create_bigint(factory, *number)),
-        Param::Float(number) => own!(duckdb_v2_value_create_double(factory, *number)),
+
         Param::Text(text) => own!(duckdb_v2_value_create_varchar(factory, &text.into())),
     }
 }
@@ -118,9 +149,9 @@ pub fn diagnosis(sql: &str) -> Task {
             literal(&values.join(" "))
         });
         let rows = rows.collect::<Vec<_>>().join(", ");
-        Ok(Some(format!(
-            "SELECT unnest([{rows}]::VARCHAR[]) AS result"
-        )))
+        Ok(Some(
+            format!("SELECT unnest([{rows}]::VARCHAR[]) AS result").into(),
+        ))
     };
     Task {
         takes_turn: false,

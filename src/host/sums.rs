@@ -83,54 +83,43 @@ unsafe fn states<'a>(
 
 type Update = duckdb_v2_aggregate_function_update_info_handle;
 
-/// Calls `add` with each row's state and two arguments. An aggregate with one gets it twice.
+/// Calls `add` with the state, the `N` factors and the weight of each row that has them all.
 #[inline]
-unsafe fn update<A, B>(
+unsafe fn update<const N: usize>(
     info: Update,
     error: ErrorSlot,
-    second: idx_t,
-    add: impl Fn(&mut ExactSum, &Column<A>, &Column<B>, usize) -> Result<()>,
+    add: impl Fn(&mut ExactSum, f64, f64, i64),
 ) {
     api::callback(error, || {
-        let first = Column::new(get!(duckdb_v2_aggregate_function_update_get_arg(info, 0))?)?;
-        let second = Column::new(get!(duckdb_v2_aggregate_function_update_get_arg(
-            info, second
-        ))?)?;
+        let argument = |index: usize| {
+            get!(duckdb_v2_aggregate_function_update_get_arg(
+                info,
+                index as idx_t
+            ))
+        };
+        let (first, last) = (Column::new(argument(0)?)?, Column::new(argument(N - 1)?)?);
+        let weights = Column::new(argument(N)?)?;
         let states = states(
             get!(duckdb_v2_aggregate_function_update_get_states(info)),
             get!(duckdb_v2_aggregate_function_update_get_row_count(info)),
         )?;
-        (0..)
-            .zip(states)
-            .try_for_each(|(row, &state)| add(&mut *state, &first, &second, row))
+        for (row, &state) in states.iter().enumerate() {
+            if let (Some(&x), Some(&y), Some(&weight)) =
+                (first.get(row), last.get(row), weights.get(row))
+            {
+                add(&mut *state, x, y, weight);
+            }
+        }
+        Ok(())
     });
 }
 
 unsafe extern "C" fn add(info: Update, error: ErrorSlot) {
-    update::<f64, f64>(info, error, 0, |sum, x, _, row| {
-        if let Some(&x) = x.get(row) {
-            sum.add(x);
-        }
-        Ok(())
-    });
+    update::<1>(info, error, |sum, x, _, weight| sum.add(x, weight));
 }
 
 unsafe extern "C" fn add_product(info: Update, error: ErrorSlot) {
-    update::<f64, f64>(info, error, 1, |sum, x, y, row| {
-        if let Some((&x, &y)) = x.get(row).zip(y.get(row)) {
-            sum.add_product(x, y);
-        }
-        Ok(())
-    });
-}
-
-unsafe extern "C" fn merge(info: Update, error: ErrorSlot) {
-    update::<duckdb_v2_bytes, i64>(info, error, 1, |sum, other, weight, row| {
-        if let Some((other, &weight)) = other.sum(row)?.zip(weight.get(row)) {
-            sum.merge(&other, weight);
-        }
-        Ok(())
-    });
+    update::<2>(info, error, ExactSum::add_product);
 }
 
 unsafe extern "C" fn size(info: duckdb_v2_aggregate_function_size_info_handle, error: ErrorSlot) {
@@ -170,7 +159,7 @@ unsafe extern "C" fn combine(
             Ok(count),
         )?;
         for (&source, &target) in sources.iter().zip(targets) {
-            (*target).merge(&*source, 1);
+            (*target).merge(&*source);
         }
         Ok(())
     });
@@ -221,19 +210,36 @@ unsafe fn argument<T>(info: Exec, index: idx_t) -> Result<Column<T>> {
     Column::new(get!(duckdb_v2_scalar_function_exec_get_arg(info, index))?)
 }
 
-/// Fills a scalar function's result with each row's `number`.
-unsafe fn fill(info: Exec, number: impl Fn(usize) -> Result<Option<f64>>) -> Result<()> {
+/// Fills a scalar function's result with each row's `value`.
+unsafe fn fill<T>(info: Exec, value: impl Fn(usize) -> Result<Option<T>>) -> Result<()> {
     let result = get!(duckdb_v2_scalar_function_exec_get_result(info))?;
     let count = get!(duckdb_v2_scalar_function_exec_get_row_count(info))?;
     call!(duckdb_v2_vector_set_size(result, count))?;
-    let numbers: *mut c_void = get!(duckdb_v2_vector_get_data_mutable(result))?;
+    let values: *mut c_void = get!(duckdb_v2_vector_get_data_mutable(result))?;
     for row in 0..count {
-        match number(row as usize)? {
-            Some(number) => numbers.cast::<f64>().add(row as usize).write(number),
+        match value(row as usize)? {
+            Some(value) => values.cast::<T>().add(row as usize).write(value),
             None => call!(duckdb_v2_vector_set_null(result, row))?,
         }
     }
     Ok(())
+}
+
+unsafe extern "C" fn merge(info: Exec, _: duckdb_v2_context_handle, error: ErrorSlot) {
+    api::callback(error, || {
+        let (sums, others) = (argument(info, 0)?, argument(info, 1)?);
+        let result = get!(duckdb_v2_scalar_function_exec_get_result(info))?;
+        fill(info, |row| {
+            let merged = sums
+                .sum(row)?
+                .zip(others.sum(row)?)
+                .map(|(mut sum, other)| {
+                    sum.merge(&other);
+                    blob(result, &sum.to_bytes())
+                });
+            merged.transpose()
+        })
+    });
 }
 
 unsafe extern "C" fn value(info: Exec, _: duckdb_v2_context_handle, error: ErrorSlot) {
@@ -344,10 +350,10 @@ pub unsafe fn register(registry: &Registry) -> Result<()> {
         "openivm_sum",
         add,
         &Description {
-            parameters: &[("x", "DOUBLE")],
+            parameters: &[("x", "DOUBLE"), ("weight", "BIGINT")],
             returns: Some("BLOB"),
-            text: "Adds doubles without rounding; openivm_sum_value reads the sum",
-            example: "openivm_sum(price)",
+            text: "Adds doubles without rounding, each as many times as its weight; openivm_sum_value reads the sum",
+            example: "openivm_sum(price, 1)",
         },
     )?;
     aggregate(
@@ -355,21 +361,21 @@ pub unsafe fn register(registry: &Registry) -> Result<()> {
         "openivm_sum_products",
         add_product,
         &Description {
-            parameters: &[("x", "DOUBLE"), ("y", "DOUBLE")],
+            parameters: &[("x", "DOUBLE"), ("y", "DOUBLE"), ("weight", "BIGINT")],
             returns: Some("BLOB"),
             text: "Adds products of doubles without rounding",
-            example: "openivm_sum_products(price, quantity)",
+            example: "openivm_sum_products(price, quantity, 1)",
         },
     )?;
-    aggregate(
+    scalar(
         registry,
         "openivm_sum_merge",
         merge,
         &Description {
-            parameters: &[("sum", "BLOB"), ("weight", "BIGINT")],
+            parameters: &[("sum", "BLOB"), ("other", "BLOB")],
             returns: Some("BLOB"),
-            text: "Adds exact sums, each as many times as its weight; a negative weight subtracts",
-            example: "openivm_sum_merge(total, -1)",
+            text: "Adds two exact sums",
+            example: "openivm_sum_merge(openivm_sum(price, 1), openivm_sum(refund, -1))",
         },
     )?;
     scalar(
@@ -380,7 +386,7 @@ pub unsafe fn register(registry: &Registry) -> Result<()> {
             parameters: &[("sum", "BLOB")],
             returns: Some("DOUBLE"),
             text: "The double nearest to an exact sum",
-            example: "openivm_sum_value(openivm_sum(price))",
+            example: "openivm_sum_value(openivm_sum(price, 1))",
         },
     )?;
     scalar(
@@ -396,7 +402,7 @@ pub unsafe fn register(registry: &Registry) -> Result<()> {
             ],
             returns: Some("DOUBLE"),
             text: "The numerator of a covariance, xy - x * y / count, from exact sums",
-            example: "openivm_comoment(openivm_sum(a), openivm_sum(b), openivm_sum_products(a, b), count(*))",
+            example: "openivm_comoment(openivm_sum(a, 1), openivm_sum(b, 1), openivm_sum_products(a, b, 1), count(*))",
         },
     )
 }

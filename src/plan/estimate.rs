@@ -131,7 +131,19 @@ impl Plan {
 
     /// As [`Self::fanout`], after the filters.
     pub(crate) fn filtered_fanout(&self, keys: &[KeyPair]) -> f64 {
-        self.fanout(keys) * self.selectivity()
+        self.fanout(keys) * self.selectivity() * self.stored_share()
+    }
+
+    /// The share that filters had left before its rows were stored.
+    fn stored_share(&self) -> f64 {
+        match self.node() {
+            Node::Scan { facts, .. } => facts.share.unwrap_or(1.0),
+            _ => self
+                .inputs()
+                .into_iter()
+                .map(Self::stored_share)
+                .fold(1.0, f64::min),
+        }
     }
 
     /// The key that by itself leaves the fewest rows to read.

@@ -81,8 +81,24 @@ fn cast_is_total(from: &Type, to: &Type) -> bool {
 impl Expr {
     /// Whether some row could make this expression raise an error.
     pub(crate) fn is_fallible(&self) -> bool {
+        self.op != Op::Try && (self.fails_itself() || self.args.iter().any(Self::is_fallible))
+    }
+
+    /// Whether it can fail in no other way than by an exact number that does not fit its type.
+    pub(crate) fn can_only_overflow(&self) -> bool {
+        let is_arithmetic = |expr: &Self| {
+            (expr.op == Op::Cast || matches!(expr.function(), "+" | "-" | "*"))
+                && expr
+                    .args
+                    .iter()
+                    .chain([expr])
+                    .all(|part| part.ty.digits().is_some())
+        };
+        !self.contains(&mut |expr| expr.fails_itself() && !is_arithmetic(expr))
+    }
+
+    fn fails_itself(&self) -> bool {
         let total = match &self.op {
-            Op::Try => return false,
             Op::Cast => cast_is_total(&self.args[0].ty, &self.ty),
             Op::Function { name, total, .. } => {
                 let name = &**name;
@@ -94,8 +110,7 @@ impl Expr {
             }
             _ => true,
         };
-        (!total && (!self.is_constant() || self.raises()))
-            || self.args.iter().any(Self::is_fallible)
+        !total && (!self.is_constant() || self.raises())
     }
 
     /// Whether it calls `error`, which `TRY` refuses to wrap.

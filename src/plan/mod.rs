@@ -78,6 +78,9 @@ pub struct Facts {
     pub clustered: Vec<String>,
     /// The share of a sample of its rows that each of the query's filters passed.
     pub passing: BTreeMap<String, f64>,
+    /// For a state table that holds what filters leave of a larger one, the share that they leave.
+    #[serde(skip)]
+    pub share: Option<f64>,
 }
 
 /// Columns whose values, unless one is NULL, are those of exactly one row of another table.

@@ -1,28 +1,28 @@
 //! What a group stores so that its aggregates can follow a change without a rescan.
 //!
-//! An accumulator is computed over some rows, giving a part, and parts merge. The stored row of a
-//! group is one part, of weight 1; the changed rows of each weight are another.
+//! An accumulator is an aggregate over the rows of a group. Its new value follows from the stored
+//! one and from aggregates over the group's changed rows.
 
+use super::changed::Changed;
 use super::delta::{exact_text, spelling};
-use crate::plan::{Call, Col, Expr, Items, Plan, SortKey, Type};
+use crate::plan::{Call, Col, DISTINCT, Expr, Items, Plan, SortKey, Type};
 
 /// The accumulators of one aggregate operator.
+#[derive(Clone)]
 pub(crate) struct Accumulators {
-    /// The weight of a part.
-    pub weight: Col,
-    /// The place of a part in the state table. NULL for changed rows.
-    pub rowid: Col,
     /// The rows of the group.
     pub rows: Col,
     /// The accumulators, over input rows.
     pub parts: Vec<(Col, Call)>,
-    /// Aggregates over parts, then expressions over those, that give the accumulators again.
-    pub merges: Vec<(Col, Call)>,
+    /// What is needed of the changed rows.
+    pub(super) changes: Vec<(Col, Changed, Call)>,
+    /// The new value of each accumulator, over the changes and the stored values. Those are NULL
+    /// for a new group.
     pub merged: Items,
     /// Stored results, over the accumulators.
     pub values: Items,
-    /// Conditions over the merged parts under which the group must be rescanned. The first can
-    /// hold only if rows left.
+    /// Conditions, over the same as `merged`, under which the group must be rescanned. The first
+    /// can hold only if rows left.
     pub stale_after_delete: Vec<Expr>,
     pub stale: Vec<Expr>,
     /// Whether rows that cancel must go first, lest they cause a rescan or an overflow.
@@ -32,15 +32,17 @@ pub(crate) struct Accumulators {
     input: Plan,
 }
 
+fn or_zero(number: Expr) -> Expr {
+    let zero = Expr::constant("0", number.ty.clone());
+    number.or_else(zero)
+}
+
 impl Accumulators {
     pub fn new(input: &Plan) -> Self {
-        let [weight, rowid, rows] = [(); 3].map(|()| Col::new(Type::BIGINT));
         let mut all = Self {
-            weight,
-            rowid,
-            rows,
+            rows: Col::new(Type::BIGINT),
             parts: vec![],
-            merges: vec![],
+            changes: vec![],
             merged: vec![],
             values: vec![],
             stale_after_delete: vec![],
@@ -136,7 +138,8 @@ impl Accumulators {
             }
             ("first" | "arbitrary" | "any_value", [x], []) => self.any_member(call, x).expr(),
             ("bit_and" | "bit_or", [x], _) => {
-                let (part, left) = (self.monotone(name, x, filter.clone()), self.rows_left());
+                let call = Call::new(name, [x.clone()]).only(filter.clone());
+                let (part, left) = (self.monotone(call, Changed::Arrived), self.rows_left());
                 self.stale_after_delete.push(left);
                 part.expr()
             }
@@ -159,42 +162,50 @@ impl Accumulators {
         self.values.push((key.clone(), signed));
     }
 
-    /// The accumulator for `call`, and whether it is new, so that the caller must say how it merges.
-    fn part(&mut self, call: Call, ty: Type) -> (Col, bool) {
+    /// The accumulator for `call`. If it is new, `merge` gives its new value from the stored one.
+    fn part(
+        &mut self,
+        call: Call,
+        ty: &Type,
+        merge: impl FnOnce(&mut Self, &Call, Expr) -> Expr,
+    ) -> Col {
         if let Some((col, _)) = self.parts.iter().find(|(_, known)| *known == call) {
-            return (col.clone(), false);
+            return col.clone();
         }
-        let col = Col::new(ty);
-        self.parts.push((col.clone(), call));
-        (col, true)
-    }
-
-    fn over_parts(&mut self, call: Call, ty: &Type) -> Expr {
         let col = Col::new(ty.clone());
-        self.merges.push((col.clone(), call));
-        col.expr()
+        let merged = merge(self, &call, col.expr());
+        self.merged.push((col.clone(), merged));
+        self.parts.push((col.clone(), call));
+        col
     }
 
-    fn weighted_sum(&self, part: &Col) -> Call {
-        Call::new("sum", [part.expr().arithmetic("*", self.weight.expr())])
+    /// `call` over some of the changed rows.
+    fn over(&mut self, rows: Changed, call: &Call, ty: &Type) -> Expr {
+        let known = self
+            .changes
+            .iter()
+            .find(|known| (known.1, &known.2) == (rows, call));
+        known.map(|(col, ..)| col.expr()).unwrap_or_else(|| {
+            let col = Col::new(ty.clone());
+            self.changes.push((col.clone(), rows, call.clone()));
+            col.expr()
+        })
     }
 
-    fn is_present(&self) -> Expr {
-        self.weight.expr().compare_zero(">")
+    /// The new value of an accumulator.
+    fn after(&self, part: &Col) -> Expr {
+        part.expr().substitute(&self.merged)
     }
 
     fn rows_left(&mut self) -> Expr {
-        self.over_parts(Call::new("min", [self.weight.expr()]), &Type::BIGINT)
-            .compare_zero("<")
+        or_zero(self.over(Changed::Left, &Call::count_rows(), &Type::BIGINT)).compare_zero("<>")
     }
 
     fn count(&mut self, call: Call) -> Col {
-        let (count, is_new) = self.part(call, Type::BIGINT);
-        if is_new {
-            let total = self.over_parts(self.weighted_sum(&count), &Type::HUGEINT);
-            self.merged.push((count.clone(), total.cast(Type::BIGINT)));
-        }
-        count
+        self.part(call, &Type::BIGINT, |all, call, old| {
+            let change = all.over(Changed::Net, call, &Type::BIGINT);
+            or_zero(old).arithmetic("+", or_zero(change))
+        })
     }
 
     /// How many rows have a value for `x`.
@@ -207,46 +218,30 @@ impl Accumulators {
         self.count(call.only(filter.clone()))
     }
 
-    /// The merged value of a count, for use beside it.
-    fn merged_count(&self, count: &Col) -> Expr {
-        count.expr().substitute(&self.merged)
-    }
-
     fn exact_sum(&mut self, x: &Expr, filter: &Option<Expr>) -> Col {
-        let ty = if let Type::Decimal(_, scale) = x.ty {
+        let ty = &if let Type::Decimal(_, scale) = x.ty {
             Type::Decimal(38, scale)
         } else {
             Type::HUGEINT
         };
         let present = self.present(x, filter);
-        let (sum, is_new) = self.part(
-            Call::new("sum", [x.clone()]).only(filter.clone()),
-            ty.clone(),
-        );
-        if !is_new {
-            return sum;
-        }
-        let total = if x
-            .ty
-            .digits()
-            .is_some_and(|(whole, scale)| whole + scale > 28)
-        {
-            // What stays and what arrives each fit the type. Their difference need not.
-            self.wants_net = true;
-            let arrives = Expr::all([self.is_present(), self.rowid.expr().null_test()]);
-            let [stays, arrives] = [arrives.clone().not(), arrives].map(|parts| {
-                self.over_parts(self.weighted_sum(&sum).only([parts]), &ty)
-                    .or_else(Expr::constant("0", ty.clone()))
-            });
-            stays.arithmetic("+", arrives)
+        // What stays and what arrives each fit the type. Their difference need not.
+        let is_wide =
+            x.ty.digits()
+                .is_some_and(|(whole, scale)| whole + scale > 28);
+        self.wants_net |= is_wide;
+        let steps: &[_] = if is_wide {
+            &[Changed::Left, Changed::Arrived]
         } else {
-            self.over_parts(self.weighted_sum(&sum), &ty)
+            &[Changed::Net]
         };
-        self.merged.push((
-            sum.clone(),
-            self.merged_count(&present).compare_zero(">").guard(total),
-        ));
-        sum
+        let call = Call::new("sum", [x.clone()]).only(filter.clone());
+        self.part(call, ty, |all, call, old| {
+            let total = steps.iter().fold(or_zero(old), |total, rows| {
+                total.arithmetic("+", or_zero(all.over(*rows, call, ty)))
+            });
+            all.after(&present).compare_zero(">").guard(total)
+        })
     }
 
     /// Divides two whole numbers, so that the result is rounded once, as DuckDB's own is.
@@ -265,16 +260,12 @@ impl Accumulators {
 
     fn float_sum(&mut self, function: &str, factors: &[&Expr], filter: &Option<Expr>) -> Expr {
         self.needs_extension = true;
-        let (sum, is_new) = self.part(
-            Call::new(function, factors.iter().copied().cloned()).only(filter.clone()),
-            Type::BLOB,
-        );
-        if is_new {
-            self.merges.push((
-                sum.clone(),
-                Call::new("openivm_sum_merge", [sum.expr(), self.weight.expr()]),
-            ));
-        }
+        let args = factors.iter().copied().cloned().chain([Expr::int(1)]);
+        let call = Call::new(function, args).only(filter.clone());
+        let sum = self.part(call, &Type::BLOB, |all, call, old| {
+            let change = all.over(Changed::Net, call, &Type::BLOB);
+            Expr::call("openivm_sum_merge", [old, change.clone()], Type::BLOB).or_else(change)
+        });
         sum.expr()
     }
 
@@ -307,100 +298,67 @@ impl Accumulators {
         }
     }
 
-    /// An aggregate that can take in more rows, but not give any up.
-    fn monotone(&mut self, function: &str, x: &Expr, filter: Option<Expr>) -> Col {
+    /// An aggregate that can take in more `rows`, but not give any up.
+    fn monotone(&mut self, call: Call, rows: Changed) -> Col {
         self.wants_net = true;
-        let (part, is_new) = self.part(Call::new(function, [x.clone()]).only(filter), x.ty.clone());
-        if is_new {
-            self.merges.push((
-                part.clone(),
-                Call::new(function, [part.expr()]).only([self.is_present()]),
-            ));
-        }
-        part
+        let ty = &call.args[0].ty.clone();
+        self.part(call, ty, |all, call, old| {
+            let both = [old, all.over(rows, call, ty)];
+            let both = Expr::call("list_value", both, ty.clone().list());
+            Expr::call("list_aggregate", [both, Expr::text(&call.name)], ty.clone())
+        })
     }
 
     /// `min` or `max`, which holds until a row at least as extreme leaves.
     fn extreme(&mut self, function: &str, x: &Expr, filter: Option<Expr>) -> Col {
-        let best = self.monotone(function, x, filter);
-        let gone = self.over_parts(
-            Call::new(function, [best.expr()]).only([self.is_present().not()]),
-            &best.ty,
+        let call = Call::new(function, [x.clone()]).only(filter);
+        let gone = self.over(Changed::Left, &call, &x.ty);
+        let best = self.monotone(call, Changed::Arrived);
+        let was_best = gone.compare(
+            if function == "min" { "<=" } else { ">=" },
+            self.after(&best),
         );
-        self.stale_after_delete
-            .push(gone.compare(if function == "min" { "<=" } else { ">=" }, best.expr()));
+        self.stale_after_delete.push(was_best);
         best
     }
 
     /// The value of `x` in the row with the extreme `key`.
     fn at_extreme(&mut self, function: &str, x: &Expr, key: &Expr, filter: Option<Expr>) -> Col {
-        let (best, function) = (
-            self.extreme(function, key, filter.clone()),
-            format!("arg_{function}_null"),
-        );
-        let (value, is_new) = self.part(
-            Call::new(&function, [x.clone(), key.clone()]).only(filter),
-            x.ty.clone(),
-        );
-        if is_new {
-            self.merges.push((
-                value.clone(),
-                Call::new(&function, [value.expr(), best.expr()]).only([self.is_present()]),
-            ));
-        }
-        value
+        let best = self.extreme(function, key, filter.clone());
+        let call =
+            Call::new(&format!("arg_{function}_null"), [x.clone(), key.clone()]).only(filter);
+        self.part(call, &x.ty, |all, call, old| {
+            let is_beaten = all.after(&best).compare(DISTINCT, best.expr());
+            is_beaten.choose(all.over(Changed::Arrived, call, &x.ty), old)
+        })
     }
 
     /// The value of `x` in some row of the group. While all rows ever merged agree, any is right.
     /// Once they differ, the stored one stands until a row leaves.
     fn any_member(&mut self, call: &Call, x: &Expr) -> Col {
-        self.wants_net = true;
-        let (member, is_new) = self.part(call.clone(), x.ty.clone());
-        if !is_new {
-            return member;
-        }
-        let text = exact_text(x);
-        let [low, high, sample] = [
-            ("min", text.as_ref()),
-            ("max", text.as_ref()),
-            ("any_value", None),
-        ]
-        .map(|(function, text)| {
-            let of = text.unwrap_or(x);
-            // The FILTER that is always true keeps this apart from a real `min`, which merges otherwise.
-            let (part, is_new) = self.part(
-                Call::new(function, [of.clone()])
-                    .only(call.filter.clone())
-                    .only([Expr::boolean(true)]),
-                of.ty.clone(),
+        self.part(call.clone(), &x.ty, |all, call, stored| {
+            let text = &exact_text(x).unwrap_or(x.clone());
+            let [low, high, sample] =
+                [("min", text), ("max", text), ("any_value", x)].map(|(function, of)| {
+                    // The FILTER that is always true keeps this apart from a real `min`, which merges otherwise.
+                    let filter = call.filter.iter().cloned().chain([Expr::boolean(true)]);
+                    let part =
+                        all.monotone(Call::new(function, [of.clone()]).only(filter), Changed::Any);
+                    all.after(&part)
+                });
+            let (present, rows) = (
+                all.present(x, &call.filter),
+                all.count(Call::count_rows().only(call.filter.clone())),
             );
-            self.merges
-                .extend(is_new.then(|| (part.clone(), Call::new(function, [part.expr()]))));
-            part.expr()
-        });
-        let (present, all) = (
-            self.present(x, &call.filter),
-            self.count(Call::count_rows().only(call.filter.clone())),
-        );
-        let (present, all) = (self.merged_count(&present), self.merged_count(&all));
-        let some_null = (call.name != "any_value").then(|| present.clone().compare("<", all));
-        let mixed = Expr::all([
-            present.clone().compare_zero(">"),
-            Expr::any(some_null.into_iter().chain([low.compare("<>", high)])),
-        ]);
-        let stored = self.over_parts(
-            Call::new("any_value", [member.expr()]).only([self.rowid.expr().null_test().not()]),
-            &x.ty,
-        );
-        self.merged.push((
-            member.clone(),
-            mixed
-                .clone()
-                .choose(stored.clone(), present.compare_zero(">").guard(sample)),
-        ));
-        let left = self.rows_left();
-        self.stale
-            .push(Expr::all([mixed, Expr::any([left, stored.null_test()])]));
-        member
+            let (present, rows) = (all.after(&present), all.after(&rows));
+            let some_null = (call.name != "any_value").then(|| present.clone().compare("<", rows));
+            let mixed = Expr::all([
+                present.clone().compare_zero(">"),
+                Expr::any(some_null.into_iter().chain([low.compare("<>", high)])),
+            ]);
+            let is_unknown = Expr::any([all.rows_left(), stored.clone().null_test()]);
+            all.stale.push(Expr::all([mixed.clone(), is_unknown]));
+            mixed.choose(stored, present.compare_zero(">").guard(sample))
+        })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::delta::{Delta, spelled_out};
 use super::lookup::narrowed;
-use super::rewriter::Rewriter;
+use super::rewriter::{Rewriter, TableChange};
 use super::stage::{Stage, Update};
 use crate::plan::{Col, Expr, MatchKind, NOT_DISTINCT, Plan, key_pairs, sharpen};
 
@@ -65,7 +65,7 @@ impl Rewriter {
             removed,
             added: delta.arrivals(),
             in_place: None,
-            delta,
+            change: TableChange::Rows(delta),
         }
     }
 }

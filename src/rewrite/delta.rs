@@ -23,6 +23,10 @@ pub(super) struct Delta {
     pub form: Form,
     /// Whether the new contents hold all of the old.
     pub grows: bool,
+    /// Whether every weight is 1 or -1.
+    pub is_unit: bool,
+    /// Whether many rows are likely to cancel, as those of an update to other columns do.
+    pub has_updates: bool,
 }
 
 /// An expression that tells apart the values of `col` that compare equal, if there are such.
@@ -72,6 +76,8 @@ impl Delta {
             weight,
             form: Form::Inserts,
             grows: true,
+            is_unit: true,
+            has_updates: false,
         }
     }
 
@@ -94,6 +100,8 @@ impl Delta {
             weight: first.weight.clone(),
             form,
             grows: deltas.iter().all(|delta| delta.grows),
+            is_unit: deltas.iter().all(|delta| delta.is_unit),
+            has_updates: deltas.iter().any(|delta| delta.has_updates),
         })
     }
 
@@ -119,9 +127,8 @@ impl Delta {
         };
         Self {
             rows,
-            weight: self.weight.clone(),
             form,
-            grows: self.grows,
+            ..self.clone()
         }
     }
 
@@ -139,9 +146,9 @@ impl Delta {
             .extend([(self.weight.clone(), self.weight.expr().negated())]);
         Self {
             rows,
-            weight: self.weight.clone(),
             form: self.form.max(Form::Real),
             grows: false,
+            ..self.clone()
         }
     }
 
@@ -170,6 +177,8 @@ impl Delta {
             weight: self.weight.clone(),
             form: Form::Raw,
             grows: false,
+            is_unit: self.is_unit && other.is_unit,
+            has_updates: false,
         }
     }
 
@@ -195,6 +204,8 @@ impl Delta {
             weight: self.weight.clone(),
             form: Form::Net,
             grows: self.grows,
+            is_unit: false,
+            has_updates: false,
         }
     }
 

@@ -7,7 +7,7 @@
 
 use super::delta::Delta;
 use super::lookup::having_keys;
-use super::rewriter::Rewriter;
+use super::rewriter::{Rewriter, TableChange};
 use super::stage::{Stage, Update};
 use crate::plan::{
     Col, Expr, ForeignKey, KeyPair, MatchKind, Node, Origin, Plan, Source, Type, key_pairs,
@@ -103,7 +103,7 @@ impl Rewriter {
         );
         Update {
             removed: None,
-            delta: Delta::of(&added),
+            change: TableChange::Rows(Delta::of(&added)),
             added,
             in_place: None,
         }

@@ -28,7 +28,7 @@ fn best_next<'a>(
         let keys = key_pairs(on, input.cols(), joined);
         let growth = input.filtered_fanout(&keys);
         (
-            keys.is_empty() && growth > 1.0,
+            keys.is_empty() && input.largest_table() > 1,
             growth.log2().round() as i64,
             input.largest_table(),
         )
@@ -49,6 +49,7 @@ fn due(on: &[Expr], joined: &[Col], next: &Plan) -> Vec<Expr> {
 
 impl Rewriter {
     pub(super) fn join_delta(&mut self, inputs: &[Plan], on: &[Expr]) -> Option<Delta> {
+        let (inputs, on) = &self.by_branch(inputs, on);
         let mut rest = self.input_deltas(inputs, on);
         let changes: Vec<_> = rest.iter().filter_map(|(_, delta)| delta.clone()).collect();
         let (first, delta) = rest.remove(rest.iter().rposition(|(_, delta)| delta.is_some())?);
@@ -97,6 +98,41 @@ impl Rewriter {
         Some(delta)
     }
 
+    /// The same join, with the changed inputs that reach the largest through each other nested in
+    /// a join of their own, and small inputs beside them. The largest is then searched once for
+    /// each such branch, and only for the rows that its filters leave.
+    fn by_branch(&mut self, inputs: &[Plan], on: &[Expr]) -> (Vec<Plan>, Vec<Expr>) {
+        let (mut rest, mut on) = (inputs.to_vec(), on.to_vec());
+        rest.sort_by_key(Plan::largest_table);
+        let Some(largest) = rest.pop().filter(Plan::is_large) else {
+            return (inputs.to_vec(), on);
+        };
+        let mut branches = vec![];
+        while let Some(changed) = rest.iter().position(|input| self.has_changed(input)) {
+            let mut branch = vec![rest.remove(changed)];
+            while let Some(next) = rest.iter().position(|input| {
+                (!input.is_large() || self.has_changed(input))
+                    && branch
+                        .iter()
+                        .any(|member| linked_by_key(input, member, &on))
+            }) {
+                branch.push(rest.remove(next));
+            }
+            let cols: Vec<_> = branch.iter().flat_map(Plan::cols).cloned().collect();
+            branches.push(match branch.len() {
+                1 => branch.remove(0),
+                _ => Node::Join {
+                    inputs: branch,
+                    on: on
+                        .extract_if(.., |predicate| predicate.reads_only(&cols))
+                        .collect(),
+                }
+                .into(),
+            });
+        }
+        ([rest, branches, vec![largest]].concat(), on)
+    }
+
     /// The inputs from the smallest to the largest, each with its delta.
     fn input_deltas(&mut self, inputs: &[Plan], on: &[Expr]) -> Vec<(Plan, Option<Delta>)> {
         let mut inputs = inputs.to_vec();
@@ -108,10 +144,14 @@ impl Rewriter {
                 .flat_map(|key| key.args.iter())
                 .filter(|side| side.reads_any(input.cols()));
             let mut delta = self.delta(&input).map(|delta| {
-                // Rows that cancel cost little to join by key, and much where each has many partners.
+                // Rows that cancel cost little to join by key, and much where they have many partners or cause a search.
                 let by_key =
                     input.is_large() && inputs.iter().any(|other| linked_by_key(&input, other, on));
-                self.share(&if delta.form == Form::Raw && !by_key {
+                let is_searching = delta.has_updates
+                    && inputs
+                        .iter()
+                        .any(|other| other.address() != input.address() && other.is_large());
+                self.share(&if delta.form == Form::Raw && (!by_key || is_searching) {
                     delta.net()
                 } else {
                     delta.safe_for(keys)
@@ -161,6 +201,9 @@ impl Rewriter {
 
     /// Reads of `input` only what `driver` can match.
     fn join_one(&mut self, driver: &Delta, input: &Plan, on: Vec<Expr>) -> Delta {
+        if let Node::Join { inputs, on: inner } = input.node() {
+            return self.join_from(driver, inputs.clone(), &[on, inner.clone()].concat());
+        }
         let few = if input.is_large() || !input.is_scan() {
             self.script.barrier(&driver.rows)
         } else {

@@ -11,14 +11,32 @@ pub(super) fn having_keys(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan
     semi_join(&narrowed(plan, driver, pairs), driver, pairs)
 }
 
-/// The large table `plan` cut down by one of several keys. DuckDB skips rows inside a scan only
-/// for a join on a single key.
+/// The large table `plan` cut down by one key, where a join on `pairs` would not do that. DuckDB
+/// skips rows inside a scan only for a join on a single key.
 pub(super) fn narrowed(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
-    match plan.sharpest(pairs) {
-        Some(pair) if pairs.len() > 1 && plan.is_large() && plan.is_scan() => {
-            semi_join(plan, driver, std::slice::from_ref(pair))
-        }
-        _ => plan.clone(),
+    let Some(pair) = plan
+        .sharpest(pairs)
+        .filter(|_| plan.is_large() && plan.is_scan())
+    else {
+        return plan.clone();
+    };
+    let is_nullable = pair.null_safe && !pair.own.ty.is_nested() && !plan.never_null(&pair.own);
+    if is_nullable && plan.is_clustered_on(&pair.own) {
+        // DuckDB skips row groups for `=` and for `IS NULL`, but few for both at once.
+        let values = KeyPair {
+            null_safe: false,
+            ..pair.clone()
+        };
+        let [own, other] = [(plan, &pair.own), (driver, &pair.other)]
+            .map(|(rows, key)| rows.filter([key.clone().null_test()]));
+        Plan::union([
+            semi_join(plan, driver, &[values]),
+            semi_join(&own, &other, &[]),
+        ])
+    } else if pairs.len() > 1 {
+        semi_join(plan, driver, std::slice::from_ref(pair))
+    } else {
+        plan.clone()
     }
 }
 
@@ -34,36 +52,6 @@ fn is_slow(predicate: &Expr) -> bool {
 }
 
 fn semi_join(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
-    match pairs {
-        // DuckDB skips row groups for `=` and for `IS NULL`, but few for both at once.
-        [pair]
-            if pair.null_safe
-                && plan.is_large()
-                && plan.is_scan()
-                && pair.own.as_col().is_some()
-                && !pair.own.ty.is_nested()
-                && !plan.never_null(&pair.own) =>
-        {
-            let values = one_semi_join(
-                plan,
-                driver,
-                &[KeyPair {
-                    null_safe: false,
-                    ..pair.clone()
-                }],
-            );
-            let nulls = one_semi_join(
-                &plan.filter([pair.own.clone().null_test()]),
-                &driver.filter([pair.other.clone().null_test()]),
-                &[],
-            );
-            Plan::union([values, nulls])
-        }
-        _ => one_semi_join(plan, driver, pairs),
-    }
-}
-
-fn one_semi_join(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
     let keys: Vec<_> = pairs
         .iter()
         .map(|pair| (Col::new(pair.other.ty.clone()), pair.other.clone()))

@@ -6,6 +6,7 @@
 
 mod accumulator;
 mod bag;
+mod changed;
 mod delta;
 mod explain;
 mod foreign_keys;
@@ -13,6 +14,8 @@ mod groups;
 mod join;
 mod lookup;
 mod matching;
+mod merge;
+mod revision;
 mod rewriter;
 mod running;
 mod script;
@@ -26,6 +29,7 @@ mod window;
 pub use crate::plan::Facts;
 
 pub(crate) use foreign_keys::references;
+pub(crate) use merge::tried;
 pub(crate) use stage::{Rule, Stage};
 pub use view_delta::view_delta;
 
@@ -35,7 +39,7 @@ use crate::plan::{
 };
 use crate::quote::TableName;
 use delta::{Delta, Form};
-use rewriter::{Fields, Rewriter};
+use rewriter::{Fields, Rewriter, TableChange};
 use sha2::{Digest, Sha256};
 use stage::Effect;
 use staging::Staged;
@@ -86,6 +90,15 @@ pub struct Input {
     pub change: Option<Change>,
 }
 
+/// One state table, as one refresh finds it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct StateTable {
+    /// About how many rows it has.
+    pub rows: u64,
+    /// Whether it has triggers, for the views above.
+    pub is_tracked: bool,
+}
+
 /// The pending rows of a source.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Change {
@@ -95,6 +108,8 @@ pub struct Change {
     pub inserts: bool,
     /// Whether there may be deleted rows.
     pub deletes: bool,
+    /// Whether rows were updated, perhaps in other columns than these.
+    pub updates: bool,
 }
 
 fn source_scan(origin: Origin, fields: &Fields) -> Plan {
@@ -140,6 +155,8 @@ impl Change {
                 weight,
                 form,
                 grows: !self.deletes,
+                is_unit: true,
+                has_updates: self.updates,
             },
             fields,
         )
@@ -220,15 +237,14 @@ impl Program {
             .output(&collated(&self.staged.output))
     }
 
-    /// The statements that apply the changes among `inputs`. `tracked` lists the state tables that
-    /// have triggers.
-    pub fn refresh(&self, inputs: &[Input], tracked: &[TableName]) -> Vec<String> {
+    /// The statements that apply the changes among `inputs` to the state `tables`.
+    pub fn refresh(&self, inputs: &[Input], tables: &[StateTable]) -> Vec<String> {
         let mut rewriter = self.rewriter(inputs);
-        for stage in &self.staged.stages {
-            let is_tracked = tracked.contains(&self.state_table(stage.number));
+        let stages = Stage::sized(&self.staged.stages, tables.iter().map(|table| table.rows));
+        for (stage, table) in stages.iter().zip(tables) {
             rewriter.advance(
                 stage,
-                if is_tracked {
+                if table.is_tracked {
                     Effect::WriteTracked
                 } else {
                     Effect::Write
@@ -266,12 +282,12 @@ impl Program {
         let mut rewriter = Rewriter::default();
         rewriter.watches = self.staged.watches.clone();
         for (index, (source, input)) in self.sources.iter().zip(inputs).enumerate() {
-            rewriter.changes.extend(
-                input
-                    .change
-                    .as_ref()
-                    .map(|change| (Origin::Source(index), change.delta(source))),
-            );
+            if let Some((delta, fields)) = input.change.as_ref().map(|change| change.delta(source))
+            {
+                rewriter
+                    .changes
+                    .insert(Origin::Source(index), (TableChange::Rows(delta), fields));
+            }
         }
         rewriter
     }

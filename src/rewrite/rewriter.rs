@@ -2,8 +2,9 @@
 
 use super::delta::{Delta, Form};
 use super::foreign_keys::Link;
+use super::revision::Revision;
 use super::script::Script;
-use crate::plan::{Col, Expr, Node, Origin, Plan};
+use crate::plan::{Col, ColSet, Expr, Node, Origin, Plan};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -21,12 +22,19 @@ fn by_name(scan: &Fields, table: &Fields) -> Vec<(Col, Expr)> {
     scan.iter().filter_map(find).collect()
 }
 
+/// What has happened to a table.
+#[derive(Clone)]
+pub(super) enum TableChange {
+    Rows(Delta),
+    Revision(Revision),
+}
+
 /// Builds one statement. Scans give the new contents of tables.
 #[derive(Default)]
 pub(super) struct Rewriter {
     pub script: Script,
     /// The change of each table that has one.
-    pub changes: HashMap<Origin, (Delta, Fields)>,
+    pub changes: HashMap<Origin, (TableChange, Fields)>,
     /// The new contents of each table that does not hold them itself.
     pub overlays: HashMap<Origin, (Plan, Fields)>,
     /// The watch of each foreign key that a join follows.
@@ -57,6 +65,17 @@ impl Rewriter {
         }
     }
 
+    /// Whether a table that `plan` reads has changed.
+    pub fn has_changed(&self, plan: &Plan) -> bool {
+        match plan.node() {
+            Node::Scan { origin, .. } => self.changes.contains_key(origin),
+            _ => plan
+                .inputs()
+                .into_iter()
+                .any(|input| self.has_changed(input)),
+        }
+    }
+
     /// The change of `plan`, in just its columns. `None` if nothing below it changed.
     pub fn delta(&mut self, plan: &Plan) -> Option<Delta> {
         if let Some((_, delta)) = self.known.get(&plan.address()) {
@@ -70,52 +89,42 @@ impl Rewriter {
         delta
     }
 
-    /// As [`Delta::safe_for`] the items. Trying arithmetic costs less than netting `many` rows, so
-    /// then only those that get no result from it are netted.
-    fn safe_for_items(&mut self, delta: &Delta, items: &[(Col, Expr)], many: bool) -> Delta {
-        let fallible: Vec<_> = items
+    /// The change of `input`, in the columns that `items` read.
+    pub fn delta_for(&mut self, input: &Plan, items: &[(Col, Expr)]) -> Option<Delta> {
+        let mut read = ColSet::new();
+        items
             .iter()
-            .map(|(_, expr)| expr)
-            .filter(|expr| expr.is_fallible())
-            .collect();
-        let has_no_result =
-            |expr: &&Expr| expr.ty.digits().and(expr.tolerant()).map(Expr::null_test);
-        match fallible
-            .iter()
-            .map(has_no_result)
-            .collect::<Option<Vec<_>>>()
-        {
-            Some(doubts) if many && delta.form == Form::Raw && !doubts.is_empty() => {
-                let (delta, in_doubt) = (self.share(delta), Expr::any(doubts));
-                let netted = delta.with_rows(delta.rows.filter([in_doubt.clone()])).net();
-                delta
-                    .with_rows(delta.rows.filter([in_doubt.not()]))
-                    .plus(Some(netted))
-            }
-            _ => delta.safe_for(fallible),
-        }
+            .for_each(|(_, expr)| expr.add_cols_to(&mut read));
+        Some(self.delta(input)?.select(&Vec::from_iter(read)))
     }
 
     fn derive(&mut self, plan: &Plan) -> Option<Delta> {
         match plan.node() {
             Node::Scan { origin, fields, .. } => {
                 let (change, table) = self.changes.get(origin)?;
-                // The same table may stand on both sides of a join.
-                let weight = change.weight.fresh();
-                let rows = change.rows.project(
-                    by_name(fields, table)
-                        .into_iter()
-                        .chain([(weight.clone(), change.weight.expr())]),
-                );
-                let delta = Delta {
-                    weight,
-                    ..change.with_rows(rows)
+                let items = by_name(fields, table);
+                let read: ColSet = items
+                    .iter()
+                    .filter_map(|(_, expr)| expr.as_col().cloned())
+                    .collect();
+                let read = Vec::from_iter(read);
+                let change = match change {
+                    TableChange::Revision(revision) => revision.delta(&read),
+                    // Most rows that a state table rewrites keep the values that are read of them.
+                    TableChange::Rows(delta) if matches!(origin, Origin::State(_)) => {
+                        delta.select(&read).net()
+                    }
+                    TableChange::Rows(delta) => delta.select(&read),
                 };
-                // Most rows that a state table rewrites keep the values that are read of them.
-                Some(if matches!(origin, Origin::State(_)) {
-                    delta.net()
-                } else {
-                    delta
+                // The same table may stand on both sides of a join.
+                let weight = (change.weight.fresh(), change.weight.expr());
+                let rows = change
+                    .rows
+                    .project(items.into_iter().chain([weight.clone()]));
+                Some(Delta {
+                    rows,
+                    weight: weight.0,
+                    ..change
                 })
             }
             Node::Filter { input, predicates } => {
@@ -137,12 +146,9 @@ impl Rewriter {
                 })
             }
             Node::Project { input, items } => {
-                let mut read = crate::plan::ColSet::new();
-                items
-                    .iter()
-                    .for_each(|(_, expr)| expr.add_cols_to(&mut read));
-                let delta = self.delta(input)?.select(&Vec::from_iter(read));
-                let delta = self.safe_for_items(&delta, items, input.is_large());
+                let delta = self
+                    .delta_for(input, items)?
+                    .safe_for(items.iter().map(|(_, expr)| expr));
                 Some(
                     delta.with_rows(
                         delta

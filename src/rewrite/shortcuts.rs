@@ -3,8 +3,10 @@
 use super::staging::{Staging, joined};
 use crate::plan::{Expr, Node, Op, Origin, Plan, key_pairs};
 
-/// A filter that passes at most this share of a table makes the result worth storing.
+/// A filter that passes at most this share of a table makes its join with another worth storing.
 const SELECTIVE: f64 = 1.0 / 12.0;
+/// The same for storing just what it passes.
+const WORTH_A_COPY: f64 = 1.0 / 4.0;
 
 /// A table this many times smaller than the largest is taken to change seldom and be read often.
 const SMALLER: u64 = 6;
@@ -71,7 +73,7 @@ impl Staging<'_> {
         let (mut inputs, mut on, all) = (inputs.clone(), on.clone(), implied(on));
         let filters: Vec<_> = inputs
             .iter()
-            .filter(|input| is_selective(input))
+            .filter(|input| input.passing().is_some_and(|share| share <= WORTH_A_COPY))
             .cloned()
             .collect();
         for filter in filters {
@@ -83,7 +85,9 @@ impl Staging<'_> {
                 continue;
             };
             if let Some(table) = inputs.iter().position(|table| {
-                table.address() != filter.address() && is_searched(table, &filter, &inputs, &all)
+                table.address() != filter.address()
+                    && is_selective(&filter)
+                    && is_searched(table, &filter, &inputs, &all)
             }) {
                 let cols = [inputs[table].cols(), filter.cols()].concat();
                 let link = key_pairs(&all, inputs[table].cols(), filter.cols())

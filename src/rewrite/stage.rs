@@ -1,15 +1,20 @@
 //! A stage: an operator whose output is stored in a table, over an input that holds no state.
 
-use super::delta::Delta;
 use super::groups::Groups;
 use super::lookup::same_values;
-use super::rewriter::{Fields, Rewriter};
+use super::rewriter::{Fields, Rewriter, TableChange};
 use super::script::Write;
 use super::window::Partitions;
 use crate::plan::print::column_name;
 use crate::plan::{Col, Facts, Items, MatchKind, Node, Origin, Output, Plan, SortKey, Type};
+use std::collections::HashMap;
 use std::sync::Arc;
 
+/// A larger table has its rows deleted and inserted. DuckDB reserves tens of kilobytes for each
+/// column of each 2,048 rows that an `UPDATE` touches, and then checkpoints at every commit.
+const MOST_UPDATED_ROWS: u64 = 4096;
+
+#[derive(Clone)]
 pub(crate) enum Rule {
     /// The input's rows as they are.
     Bag,
@@ -19,6 +24,7 @@ pub(crate) enum Rule {
     Watch(Plan),
 }
 
+#[derive(Clone)]
 pub(crate) struct Stage {
     /// Which state table holds it.
     pub number: usize,
@@ -39,21 +45,7 @@ pub(super) struct Update {
     pub added: Plan,
     /// Writes, with their rows, that do the same and leave rows where they are.
     pub in_place: Option<Vec<(Plan, Write)>>,
-    /// The change to the stored rows.
-    pub delta: Delta,
-}
-
-impl Update {
-    /// Puts `new` in place of the stored rows `old`. Both must be shared.
-    pub fn replacing(stage: &Stage, old: &Plan, new: &Plan) -> Self {
-        let delta = Delta::of(new).plus(Some(Delta::of(&old.select(&stage.stored)).negated()));
-        Self {
-            removed: Some(old.clone()),
-            added: new.clone(),
-            in_place: None,
-            delta,
-        }
-    }
+    pub change: TableChange,
 }
 
 /// What to do with an [`Update`].
@@ -103,6 +95,7 @@ impl Stage {
                     .filter(|col| rows.never_null(&col.expr())),
             ),
             keys: key.map(|key| names(&mut key.iter())).into_iter().collect(),
+            clustered: names(&mut stage.sort_key().into_iter()),
             distinct: rows
                 .cols()
                 .iter()
@@ -122,6 +115,36 @@ impl Stage {
     pub fn scale(&mut self, share: f64) {
         let facts = Arc::make_mut(&mut self.facts);
         facts.rows = (facts.rows as f64 * share).ceil() as u64;
+        facts.share = Some(share);
+    }
+
+    /// `stages` with the `rows` that their tables really have in place of the estimates.
+    pub fn sized(stages: &[Self], rows: impl Iterator<Item = u64>) -> Vec<Self> {
+        fn resize(plan: &Plan, earlier: &[Stage], done: &mut HashMap<usize, Plan>) -> Plan {
+            if let Some(known) = done.get(&plan.address()) {
+                return known.clone();
+            }
+            let resized = match plan.node() {
+                Node::Scan {
+                    origin: Origin::State(number),
+                    fields,
+                    ..
+                } => earlier[*number].scan_fields(fields.clone()),
+                _ => plan.map_inputs(|input| resize(input, earlier, done)),
+            };
+            done.insert(plan.address(), resized.clone());
+            resized
+        }
+        let (mut sized, mut done) = (vec![], HashMap::new());
+        for (stage, rows) in stages.iter().zip(rows) {
+            let mut stage = Self {
+                input: resize(&stage.input, &sized, &mut done),
+                ..stage.clone()
+            };
+            Arc::make_mut(&mut stage.facts).rows = rows;
+            sized.push(stage);
+        }
+        sized
     }
 
     pub fn add_extra(&mut self, col: Col, expr: crate::plan::Expr) {
@@ -148,18 +171,20 @@ impl Stage {
         self.finish(&self.compute(&self.input))
     }
 
-    /// As [`Self::load`], in the order in which to store them. Where changes keep to a range of a key,
-    /// so do their groups.
-    pub fn sorted_load(&self) -> Output {
-        let keys = if let Rule::Groups(groups) = &self.rule {
-            &groups.keys[..]
-        } else {
-            &[]
+    /// The key by which the table is stored. Where changes keep to a range of it, so do their groups.
+    fn sort_key(&self) -> Option<&Col> {
+        let Rule::Groups(groups) = &self.rule else {
+            return None;
         };
-        let key = keys
+        groups
+            .keys
             .iter()
-            .find(|key| self.input.is_large() && self.input.follows_storage(key));
-        let order = key.map(|key| SortKey {
+            .find(|key| self.input.is_large() && self.input.follows_storage(key))
+    }
+
+    /// As [`Self::load`], in the order in which to store them.
+    pub fn sorted_load(&self) -> Output {
+        let order = self.sort_key().map(|key| SortKey {
             expr: key.expr(),
             descending: false,
             nulls_first: false,
@@ -185,14 +210,18 @@ impl Stage {
             .collect()
     }
 
-    /// The table, with its rowids.
-    pub fn scan(&self) -> Plan {
+    fn scan_fields(&self, fields: Fields) -> Plan {
         Node::Scan {
             origin: Origin::State(self.number),
-            fields: self.fields(),
+            fields,
             facts: self.facts.clone(),
         }
         .into()
+    }
+
+    /// The table, with its rowids.
+    pub fn scan(&self) -> Plan {
+        self.scan_fields(self.fields())
     }
 
     pub fn scan_whole(&self) -> Plan {
@@ -205,39 +234,42 @@ impl Stage {
             .into_iter()
             .filter_map(|(col, stored)| Some((col, self.field(&stored)?)))
             .collect();
-        Node::Scan {
-            origin: Origin::State(self.number),
-            fields,
-            facts: self.facts.clone(),
-        }
-        .into()
+        self.scan_fields(fields)
     }
 }
 
 impl Rewriter {
+    fn update(&mut self, stage: &Stage, table: &Plan, effect: Effect) -> Option<Update> {
+        if let Rule::Groups(groups) = &stage.rule {
+            return self.update_groups(stage, groups, effect == Effect::Overlay);
+        }
+        let delta = self.delta(&stage.input)?;
+        match &stage.rule {
+            Rule::Watch(_) => (!delta.grows).then(|| self.update_watch(stage, &delta)),
+            Rule::Partitions(window) => Some(self.update_partitions(stage, window, &delta)),
+            _ => Some(self.update_bag(stage, table, &delta)),
+        }
+    }
+
     /// Brings the stage up to date, if its input changed, and records its own change.
     pub(super) fn advance(&mut self, stage: &Stage, effect: Effect) {
-        let Some(delta) = self.delta(&stage.input) else {
-            return;
-        };
         let table = self.current(&stage.scan());
-        let Update {
+        let Some(Update {
             removed,
             added,
             in_place,
-            delta,
-        } = match &stage.rule {
-            Rule::Bag => self.update_bag(stage, &table, &delta),
-            Rule::Watch(_) if delta.grows => return,
-            Rule::Watch(_) => self.update_watch(stage, &delta),
-            Rule::Groups(groups) => {
-                self.update_groups(stage, groups, &delta, effect == Effect::Overlay)
-            }
-            Rule::Partitions(window) => self.update_partitions(stage, window, &delta),
+            change,
+        }) = self.update(stage, &table, effect)
+        else {
+            return;
         };
         let origin = Origin::State(stage.number);
-        let delta = self.share(&delta);
-        self.changes.insert(origin.clone(), (delta, stage.fields()));
+        let change = match change {
+            TableChange::Rows(delta) => TableChange::Rows(self.share(&delta)),
+            revision => revision,
+        };
+        self.changes
+            .insert(origin.clone(), (change, stage.fields()));
         match (effect, in_place) {
             (Effect::Overlay, _) => {
                 let gone = stage.rowid.fresh();
@@ -255,7 +287,7 @@ impl Rewriter {
                 let rows = Plan::union([self.script.share(&added), kept]);
                 self.overlays.insert(origin, (rows, stage.fields()));
             }
-            (Effect::Write, Some(writes)) => writes
+            (Effect::Write, Some(writes)) if stage.facts.rows <= MOST_UPDATED_ROWS => writes
                 .into_iter()
                 .for_each(|(rows, write)| self.script.write(stage.number, &rows, write)),
             _ => {

@@ -3,7 +3,7 @@
 
 use super::bag::leaving;
 use super::delta::{Delta, Form};
-use super::rewriter::Rewriter;
+use super::rewriter::{Rewriter, TableChange};
 use super::stage::{Effect, Rule};
 use super::staging::Staged;
 use super::{Change, source_name, source_scan};
@@ -48,7 +48,7 @@ pub fn view_delta(query: &Query, changes: &[Option<Change>]) -> Result<String, U
             .insert(Origin::Source(index), (new, fields.clone()));
         rewriter
             .changes
-            .insert(Origin::Source(index), (delta, fields));
+            .insert(Origin::Source(index), (TableChange::Rows(delta), fields));
     }
 
     // A last stage that would only store the rows need not net them, when they are one table's own.

@@ -8,6 +8,7 @@ use super::stage::{Stage, Update};
 use crate::plan::{Call, Col, MatchKind, Node, Plan};
 
 /// A window whose output is stored.
+#[derive(Clone)]
 pub(crate) struct Partitions {
     pub keys: Vec<Col>,
     pub calls: Vec<(Col, Call)>,

@@ -116,12 +116,12 @@ struct State final : ClientContextState {
 		openivm_query_end(rust, !context.transaction.HasActiveTransaction() && std::exchange(revisit, false));
 	}
 
-	RebindQueryInfo OnRebindPreparedStatement(ClientContext &context, BindPreparedStatementCallbackInfo &,
+	RebindQueryInfo OnRebindPreparedStatement(ClientContext &, BindPreparedStatementCallbackInfo &,
 	                                          RebindQueryInfo verdict) override {
 		if (!executing) {
 			return RebindQueryInfo::DO_NOT_REBIND;
 		}
-		const bool replan = verdict == RebindQueryInfo::ATTEMPT_TO_REBIND || !executing->AssumptionsHold(context);
+		const bool replan = verdict == RebindQueryInfo::ATTEMPT_TO_REBIND;
 		// A plan that was never fit to run would be no fitter if made again, and it still saves the parsing.
 		executing->stale = replan && executing->has_run;
 		executing->has_run |= !replan;
@@ -178,6 +178,10 @@ void bridge_schedule(ClientContext *context, SQLStatement *statement, bool hidde
 
 void bridge_revisit(ClientContext *context) noexcept {
 	State::Find(*context)->revisit = true;
+}
+
+SQLStatement *bridge_copy_statement(SQLStatement *statement) noexcept {
+	return statement->Copy().release();
 }
 
 // Takes the next part out of a statement that DuckDB's parser has split into several.

@@ -22,8 +22,12 @@ void AfterBinding(PlannerExtensionInput &input, BoundStatement &bound) {
 	if (!state || !state->hidden) {
 		return;
 	}
-	if (bound.plan->type == LogicalOperatorType::LOGICAL_PREPARE && state->preparing) {
-		state->preparing->Generalize(input.context, bound.plan->Cast<LogicalPrepare>());
+	if (state->preparing) {
+		// The statement within may one day be a query's last.
+		if (bound.plan->type != LogicalOperatorType::LOGICAL_PREPARE) {
+			return;
+		}
+		state->preparing->Generalize(bound.plan->Cast<LogicalPrepare>());
 	}
 	// Only the last statement of a query may claim to return rows.
 	input.binder.global_binder_state->prop.return_type = StatementReturnType::NOTHING;

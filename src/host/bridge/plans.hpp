@@ -49,12 +49,12 @@ bool ReadsWhenRun(const string &function) {
 
 struct KeptPlan {
 	// Runs between the binder and the optimizer.
-	void Generalize(ClientContext &context, LogicalPrepare &prepare) {
+	void Generalize(LogicalPrepare &prepare) {
 		bool general = true;
 		Walk(prepare, [&](LogicalOperator &op) {
 			if (op.type == LogicalOperatorType::LOGICAL_GET) {
 				auto &name = op.Cast<LogicalGet>().function.GetName().GetIdentifierName();
-				name == "seq_scan" ? Generalize(context, op.Cast<LogicalGet>()) : void(general &= ReadsWhenRun(name));
+				name == "seq_scan" ? Generalize(op.Cast<LogicalGet>()) : void(general &= ReadsWhenRun(name));
 			}
 		});
 		if (general) {
@@ -63,7 +63,7 @@ struct KeptPlan {
 		}
 	}
 
-	void Generalize(ClientContext &context, LogicalGet &scan) {
+	static void Generalize(LogicalGet &scan) {
 		auto &function = scan.function;
 		if (function.statistics_extended != VagueStatistics) {
 			scan_statistics = std::exchange(function.statistics_extended, VagueStatistics);
@@ -72,24 +72,9 @@ struct KeptPlan {
 		function.get_partition_stats = nullptr;
 		function.set_partitions_to_scan = nullptr;
 		function.set_scan_order = nullptr;
-		// The analysis of NULLs asks the table and not the scan, so what it may learn is checked before each run.
-		auto table = function.get_table_entry(scan.bind_data.get());
-		for (auto &column : scan.column_ids) {
-			if (column.HasPrimaryIndex() && LacksNulls(context, *table, column.GetPrimaryIndex())) {
-				without_nulls.emplace(table.get(), column.GetPrimaryIndex());
-			}
-		}
-	}
-
-	static bool LacksNulls(ClientContext &context, TableCatalogEntry &table, column_t column) {
-		auto statistics = table.GetStatistics(context, column);
-		return statistics && statistics->has_no_null && !statistics->has_null;
-	}
-
-	// The tables are alive, since DuckDB has just found the catalog unchanged.
-	bool AssumptionsHold(ClientContext &context) const {
-		return std::all_of(without_nulls.begin(), without_nulls.end(),
-		                   [&](auto &column) { return LacksNulls(context, *column.first, column.second); });
+		// The analysis of NULLs would ask the table itself.
+		function.get_table_entry = nullptr;
+		function.is_repeatable = [](auto) { return true; };
 	}
 
 	void Keep(ClientContext &context, shared_ptr<PreparedStatementData> data) {
@@ -119,7 +104,6 @@ struct KeptPlan {
 
 	shared_ptr<PreparedStatementData> prepared;
 	decltype(StatementProperties::read_databases) read_databases;
-	std::set<std::pair<TableCatalogEntry *, column_t>> without_nulls;
 	bool has_run = false;
 	bool stale = false;
 };

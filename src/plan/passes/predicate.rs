@@ -1,6 +1,6 @@
 //! Splitting a predicate into conjuncts.
 
-use crate::plan::{Expr, NOT_DISTINCT, Op};
+use crate::plan::{Col, Expr, NOT_DISTINCT, Op};
 
 /// Predicates that are all true exactly when each of `predicates` is.
 pub(super) fn conjuncts(predicates: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
@@ -14,6 +14,21 @@ pub(super) fn conjuncts(predicates: impl IntoIterator<Item = Expr>) -> Vec<Expr>
         }
     }
     all
+}
+
+/// What the alternatives of `predicate` ask of `cols` alone, if each of them asks something.
+pub(super) fn implied_for(predicate: &Expr, cols: &[Col]) -> Option<Expr> {
+    let own = |alternative: &Expr| {
+        let mut terms = when(alternative, true);
+        terms.retain(|term| term.reads_any(cols) && term.reads_only(cols));
+        (!terms.is_empty()).then(|| Expr::all(terms))
+    };
+    let alternatives = (predicate.op == Op::Or).then_some(&predicate.args)?;
+    alternatives
+        .iter()
+        .map(own)
+        .collect::<Option<Vec<_>>>()
+        .map(Expr::any)
 }
 
 /// Predicates that are all true exactly when `expr` is `wanted`, and not NULL.

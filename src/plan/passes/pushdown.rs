@@ -2,7 +2,7 @@
 //!
 //! A predicate that can fail never moves to where it would see more rows than it did.
 
-use super::predicate::conjuncts;
+use super::predicate::{conjuncts, implied_for};
 use crate::plan::{Call, Col, DISTINCT, Expr, Items, MatchKind, Node, Op, Plan, Type};
 
 pub(super) struct Pushdown {
@@ -139,7 +139,12 @@ impl Pushdown {
             });
             match (single, predicate.is_fallible()) {
                 (Some(input), false) => own[input].push(predicate),
-                (None, false) => on.push(predicate),
+                (None, false) => {
+                    for (own, input) in own.iter_mut().zip(&flat) {
+                        own.extend(implied_for(&predicate, input.cols()));
+                    }
+                    on.push(predicate);
+                }
                 (None, true) if is_key => on.push(predicate),
                 (single, true) => {
                     on.extend(single.is_none().then(|| prefilter(&predicate)).flatten());

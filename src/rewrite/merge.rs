@@ -1,0 +1,268 @@
+//! Merges the changed rows of each group with its stored accumulators.
+
+use super::accumulator::Accumulators;
+use super::changed::Changed;
+use super::delta::{Delta, Form};
+use super::groups::Groups;
+use super::lookup::{keyed_apart, narrowed};
+use super::revision::Revision;
+use super::rewriter::{Rewriter, TableChange};
+use super::script::Write;
+use super::stage::{Stage, Update};
+use crate::plan::{Call, Col, Expr, Items, MatchKind, Node, Plan, Type, key_pairs, sharpen};
+
+const OVERFLOW: &str =
+    "Overflow in the view's arithmetic: the result for a changed row is out of range for its type";
+
+/// The input and the items of a projection that is tried on rows that may cancel, since netting that many first would cost more.
+pub(crate) fn tried(plan: &Plan) -> Option<(&Plan, &Items)> {
+    match plan.node() {
+        Node::Project { input, items }
+            if input.is_large() && items.iter().all(|(_, expr)| expr.can_only_overflow()) =>
+        {
+            Some((input, items))
+        }
+        _ => None,
+    }
+}
+
+impl Rewriter {
+    /// The change of `plan`, and the condition for a row on which its expressions failed and gave NULL.
+    fn tried_delta(&mut self, plan: &Plan) -> Option<(Delta, Option<Expr>)> {
+        let Some((input, items)) = tried(plan) else {
+            return Some((self.delta(plan)?, None));
+        };
+        let delta = self.delta_for(input, items)?;
+        let (fallible, safe): (Items, Items) = items
+            .iter()
+            .cloned()
+            .partition(|(_, expr)| expr.is_fallible());
+        if delta.form != Form::Raw || fallible.is_empty() {
+            return Some((self.delta(plan)?, None));
+        }
+        let (mut tries, mut results) = (vec![], safe);
+        for (col, expr) in &fallible {
+            let tried = col.fresh();
+            results.push((col.clone(), tried.expr()));
+            tries.push((tried, expr.tolerant()?));
+        }
+        let has_null = Expr::any(tries.iter().map(|(tried, _)| tried.expr().null_test()));
+        let all = Expr::call(
+            "hash",
+            fallible.into_iter().map(|(_, expr)| expr),
+            Type::named("UBIGINT"),
+        );
+        let failed = Col::new(Type::BOOLEAN);
+        results.extend([
+            (failed.clone(), has_null.guard(all.tolerant()?.null_test())),
+            delta.weight.kept(),
+        ]);
+        Some((
+            delta.with_rows(delta.rows.extend(tries).project(results)),
+            Some(failed.expr()),
+        ))
+    }
+
+    /// The change of the stage's input, and its aggregates for each group that it touches.
+    fn changed_groups(
+        &mut self,
+        stage: &Stage,
+        groups: &Groups,
+        all: &Accumulators,
+    ) -> Option<(Delta, Plan)> {
+        let (delta, failed) = match all.wants_net {
+            true => (self.delta(&stage.input)?.net(), None),
+            false => self.tried_delta(&stage.input)?,
+        };
+        let failures = Col::new(Type::BIGINT);
+        let count = failed.map(|failed| {
+            (
+                failures.clone(),
+                Changed::Net,
+                Call::count_rows().only([failed]),
+            )
+        });
+        let changes: Vec<_> = all.changes.iter().cloned().chain(count.clone()).collect();
+        // Rows that cancel fail alike, so a failure that is left over is one that the query has too.
+        let raise = Expr::call("error", [Expr::text(OVERFLOW)], Type::BOOLEAN);
+        let check = count.map(|_| {
+            failures
+                .expr()
+                .compare_zero(">")
+                .choose(raise, Expr::boolean(true))
+        });
+        let changed = delta.by_group(&groups.keys, &changes).filter(check);
+        Some((delta, changed))
+    }
+
+    /// Each row of `changed` with its stored row, if any, and the stored keys under other columns.
+    fn with_stored(&mut self, stage: &Stage, groups: &Groups, changed: &Plan) -> (Plan, Items) {
+        let (stored, on) = keyed_apart(&self.current(&stage.scan()), &groups.keys);
+        let keys = groups
+            .keys
+            .iter()
+            .zip(&on)
+            .map(|(key, on)| (key.clone(), on.args[1].clone()))
+            .collect();
+        if groups.keys.is_empty() {
+            return (changed.join(&stored, vec![]), keys);
+        }
+        let (changed, on) = (self.script.share(changed), sharpen(&on, &[&stage.input]));
+        let stored = narrowed(
+            &stored,
+            &changed,
+            &key_pairs(&on, stored.cols(), changed.cols()),
+        );
+        (changed.matched(MatchKind::Left, &stored, on), keys)
+    }
+
+    pub(super) fn merge_groups(
+        &mut self,
+        stage: &Stage,
+        groups: &Groups,
+        all: &Accumulators,
+    ) -> Option<Update> {
+        let (delta, changed) = self.changed_groups(stage, groups, all)?;
+        let (both, stored_keys) = self.with_stored(stage, groups, &changed);
+        let had = stage.rowid.expr().null_test().not();
+
+        // A key that can be spelled in several ways keeps its stored spelling, unless that is computed.
+        let is_respelled = |col: &Col| all.values.iter().any(|(value, _)| value == col);
+        let revised = stage
+            .stored
+            .iter()
+            .filter(|col| !groups.keys.contains(col) || is_respelled(col));
+        let copies: Items = revised
+            .clone()
+            .map(|col| (col.fresh(), col.expr().substitute(&stored_keys)))
+            .collect();
+        let old: Items = revised
+            .zip(&copies)
+            .map(|(col, (copy, _))| (col.clone(), copy.expr()))
+            .collect();
+        let spellings = stored_keys
+            .iter()
+            .filter(|(key, _)| key.ty.has_loose_equality() && !is_respelled(key));
+        let spellings = spellings
+            .map(|(key, stored)| (key.clone(), had.clone().choose(stored.clone(), key.expr())));
+
+        let may_lose = !(delta.grows && delta.form <= Form::Net);
+        let reasons: Vec<_> = all
+            .stale
+            .iter()
+            .chain(all.stale_after_delete.iter().filter(|_| may_lose))
+            .cloned()
+            .collect();
+        let rescans = !reasons.is_empty();
+        let [stale, keep] = [(); 2].map(|()| Col::new(Type::BOOLEAN));
+        let is_stale = rescans.then(|| {
+            (
+                stale.clone(),
+                Expr::any(reasons).or_else(Expr::boolean(false)),
+            )
+        });
+        let merged = both.extend(
+            all.merged
+                .iter()
+                .cloned()
+                .chain(copies.clone())
+                .chain(spellings)
+                .chain(is_stale),
+        );
+        let alive = (!groups.keys.is_empty()).then(|| all.rows.expr().compare_zero(">"));
+        let is_kept = Expr::all(
+            alive
+                .iter()
+                .cloned()
+                .chain(rescans.then(|| stale.expr().not())),
+        );
+        // The query's expressions must not see a group that is gone or stale.
+        let extras = stage
+            .extras
+            .iter()
+            .map(|(col, expr)| match expr.is_fallible() {
+                true => (col.clone(), keep.expr().guard(expr.clone())),
+                false => (col.clone(), expr.clone()),
+            });
+        let values = all.values.iter().cloned().chain([(keep.clone(), is_kept)]);
+        let mut new = self.script.share(&merged.extend(values).extend(extras));
+        if rescans {
+            let touched = self
+                .script
+                .share(&new.filter(alive.into_iter().chain([stale.expr()])));
+            let rescanned =
+                stage.finish(&self.rescan(stage, groups, &touched, |rows| groups.compute(rows)));
+            let unknown = copies
+                .iter()
+                .map(|(copy, _)| copy)
+                .chain([&stage.rowid])
+                .map(Col::nulled);
+            let rescanned = rescanned.extend(unknown.chain([(keep.clone(), Expr::boolean(true))]));
+            new = self.script.share(&Plan::union([rescanned, new]));
+        }
+        let may_drop = rescans || (may_lose && !groups.keys.is_empty());
+        Some(Update {
+            removed: Some(new.filter([had.clone()])),
+            added: new.filter([keep.expr()]).select(&stage.stored),
+            in_place: Some(in_place(stage, groups, &new, &keep, may_drop)),
+            change: TableChange::Revision(Revision {
+                rows: new,
+                old,
+                had,
+                has: keep.expr(),
+                key: (!rescans).then(|| groups.keys.clone()),
+                grows: delta.grows && !rescans,
+            }),
+        })
+    }
+}
+
+/// The writes that store the rows of `new` to `keep`, and drop the others.
+/// DuckDB skips an `UPDATE` to a value that compares equal to the old
+/// one, so a row that might hide a change that way is deleted and inserted.
+fn in_place(
+    stage: &Stage,
+    groups: &Groups,
+    new: &Plan,
+    keep: &Col,
+    may_drop: bool,
+) -> Vec<(Plan, Write)> {
+    let is_plain = |col: &Col| match col.ty.is_float() {
+        true => Expr::any([
+            col.expr().compare_zero("="),
+            Expr::call("isnan", [col.expr()], Type::BOOLEAN),
+        ])
+        .not()
+        .or_else(Expr::boolean(true)),
+        false => Expr::boolean(false),
+    };
+    let loose = stage.stored.iter().filter(|col| {
+        col.ty.has_loose_equality() && (col.ty.is_float() || !groups.keys.contains(col))
+    });
+    let plain: Vec<_> = loose.map(is_plain).collect();
+    let (stored, rowid, fixed) = (stage.stored.clone(), stage.rowid.clone(), groups.keys.len());
+    let is_stored = rowid.expr().null_test().not();
+    let moves = may_drop || !plain.is_empty();
+    let stays = Expr::all([keep.expr(), is_stored.clone()].into_iter().chain(plain));
+    let mut writes = vec![(
+        new.filter([stays.clone()]),
+        Write::Update {
+            stored: stored.clone(),
+            fixed,
+            rowid: rowid.clone(),
+        },
+    )];
+    writes.extend(moves.then(|| {
+        (
+            new.filter([is_stored, stays.clone().not()]),
+            Write::Delete { rowid },
+        )
+    }));
+    writes.extend((moves || fixed > 0).then(|| {
+        (
+            new.filter([keep.expr(), stays.not()]),
+            Write::Insert { stored },
+        )
+    }));
+    writes
+}
