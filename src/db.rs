@@ -144,6 +144,8 @@ pub trait Session: Send + Sync {
     fn version(&self, catalog: &str) -> Option<Version>;
     /// See [`Db::overtaken`].
     fn overtaken(&self, catalog: &str) -> bool;
+    /// See [`Db::is_special_function`].
+    fn is_special_function(&self, name: &str) -> bool;
     /// See [`Db::search_path`].
     fn search_path(&self) -> Vec<(String, String)>;
     /// See [`Db::revisit`].
@@ -271,6 +273,11 @@ impl Db {
     /// snapshot. DuckDB counts the commits of readers too.
     pub fn overtaken(&self, catalog: &str) -> bool {
         self.session.overtaken(catalog)
+    }
+
+    /// Whether a function of this name, in any schema, may be a macro or volatile.
+    pub fn is_special_function(&self, name: &str) -> bool {
+        self.session.is_special_function(name)
     }
 
     /// The catalog and schema of each place where the connection looks for an unqualified name,

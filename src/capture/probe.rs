@@ -13,12 +13,13 @@ use crate::db::{Db, Param};
 use crate::quote::{list, literal};
 use crate::rewrite::WEIGHT;
 
-/// The rows of a log that share a batch and a weight.
+/// The rows of a log that share a batch.
 #[derive(Debug)]
 struct Group {
     batch: Option<i64>,
-    weight: i64,
-    rows: u64,
+    inserts: u64,
+    deletes: u64,
+    markers: u64,
     /// The highest image among them, which only updated rows have.
     image: Option<u64>,
 }
@@ -116,44 +117,36 @@ impl Probe {
 
     async fn read(db: &Db, store: &Store, logs: &[&Log], with_unlogged: bool) -> Self {
         let mut states: Vec<_> = logs.iter().map(|_| LogState::default()).collect();
-        let (mut scans, mut generations) = (Vec::new(), HashMap::new());
-        for (i, log) in logs.iter().enumerate() {
-            let table = log.rows_table(&store.catalog);
-            scans.push(format!(
-                "SELECT {i} AS log, {BATCH}, {WEIGHT}, {IMAGE} FROM {table}"
-            ));
-            let unlogged = with_unlogged.then(|| log.unlogged(store)).flatten();
-            scans.extend(
-                unlogged.map(|(_, rows)| format!("SELECT {i}, NULL, {WEIGHT}, NULL FROM ({rows})")),
-            );
+        let mut generations = HashMap::new();
+        let mut rows = Vec::new();
+        // Grouping takes twice as long, and mostly a log holds one batch.
+        for by_batch in [false, true].into_iter().filter(|_| !logs.is_empty()) {
+            rows = db
+                .query_cached(&census(store, logs, with_unlogged, by_batch).into(), &[])
+                .await;
+            if !rows.iter().any(|row| row.flag(1)) {
+                break;
+            }
         }
-        if !logs.is_empty() {
-            let names = list(logs.iter().map(|log| literal(&log.name)));
-            // The cursors come as one text, since each value of a reply has its cost.
-            let sql = format!(
-                "SELECT log, {BATCH}, {WEIGHT}, count(*), max({IMAGE}), NULL FROM ({}) GROUP BY ALL \
-                 UNION ALL SELECT NULL, NULL, NULL, NULL, NULL, \
-                     to_json(list([list_position([{names}], log) - 1, view_id, batch]))::VARCHAR \
-                 FROM {} WHERE list_contains([{names}, ''], log)",
-                scans.join(" UNION ALL "),
-                cursors::name(&store.catalog)
-            );
-            for row in db.query_cached(&sql.into(), &[]).await {
-                if row.opt_text(0).is_some() {
-                    states[row.int(0) as usize].groups.push(Group {
-                        batch: row.opt_text(1).map(|_| row.int(1)),
-                        weight: row.int(2),
-                        rows: row.int(3) as u64,
-                        image: row.opt_text(4).and_then(|image| image.parse().ok()),
-                    });
-                    continue;
-                }
+        for row in rows {
+            let numbers = row.text(2).to_ascii_lowercase();
+            if row.opt_text(0).is_none() {
                 let cursors: Vec<(Option<usize>, ViewId, i64)> =
-                    serde_json::from_str(row.text(5)).unwrap_or_default();
+                    serde_json::from_str(&numbers).unwrap_or_default();
                 for (log, view, batch) in cursors {
                     log.map_or(&mut generations, |i| &mut states[i].cursors)
                         .insert(view, batch);
                 }
+            } else if let Ok((batch, all @ 1.., weighted, growth, image)) =
+                serde_json::from_str::<(_, i64, i64, i64, _)>(&numbers)
+            {
+                states[row.int(0) as usize].groups.push(Group {
+                    batch,
+                    inserts: (weighted + growth) as u64 / 2,
+                    deletes: (weighted - growth) as u64 / 2,
+                    markers: (all - weighted) as u64,
+                    image,
+                });
             }
         }
         Self {
@@ -196,24 +189,18 @@ impl Probe {
 
     async fn pending_in(&self, db: &Db, view: ViewId, log: &Log) -> Pending {
         let state = &self.logs[&log.name];
-        let rows = |weight| {
-            state
-                .pending(view)
-                .filter(|group| group.weight == weight)
-                .map(|group| group.rows)
-                .sum()
-        };
+        let rows = |count: fn(&Group) -> u64| state.pending(view).map(count).sum::<u64>();
         let image = state.pending(view).filter_map(|group| group.image).max();
         let mut pending = Pending {
-            inserts: rows(1),
+            inserts: rows(|group| group.inserts),
             has_updates: image.is_some(),
-            deletes: rows(-1),
+            deletes: rows(|group| group.deletes),
             distrust: None,
             position: state.cursor(view),
             span: state.span(view),
             ..Pending::default()
         };
-        if rows(MARKER) > 0 {
+        if rows(|group| group.markers) > 0 {
             pending.distrust = Some(format!(
                 "a change to {} could not be recorded exactly",
                 log.label()
@@ -278,6 +265,40 @@ impl Probe {
         let now = books.now();
         books.write(cursors::advance(&self.catalog, view, &names, &next, &now));
     }
+}
+
+/// The query for the counts of each log, as its place, whether they mix batches, and the numbers.
+/// A last row has the cursors. Numbers come as one text, since each value of a reply has its cost.
+fn census(store: &Store, logs: &[&Log], with_unlogged: bool, by_batch: bool) -> String {
+    let grouping = if by_batch {
+        format!(" GROUP BY {BATCH}")
+    } else {
+        String::new()
+    };
+    let count = |i: usize, rows: String| {
+        format!(
+            "SELECT {i}, count({BATCH}) NOT IN (0, count(*)) OR min({BATCH}) <> max({BATCH}), \
+                 [min({BATCH}), count(*), sum({WEIGHT} & 1), sum({WEIGHT}), max({IMAGE})]::VARCHAR \
+             FROM {rows}{grouping}"
+        )
+    };
+    let mut counts = Vec::new();
+    for (i, log) in logs.iter().enumerate() {
+        counts.push(count(i, log.rows_table(&store.catalog).to_string()));
+        if let Some((_, rows)) = with_unlogged.then(|| log.unlogged(store)).flatten() {
+            let rows = format!(
+                "(SELECT {WEIGHT}, NULL::BIGINT AS {BATCH}, NULL::UBIGINT AS {IMAGE} FROM ({rows}))"
+            );
+            counts.push(count(i, rows));
+        }
+    }
+    let names = list(logs.iter().map(|log| literal(&log.name)));
+    format!(
+        "{} UNION ALL SELECT NULL, NULL, list([list_position([{names}], log) - 1, view_id, batch])::VARCHAR \
+         FROM {} WHERE list_contains([{names}, ''], log)",
+        counts.join(" UNION ALL "),
+        cursors::name(&store.catalog)
+    )
 }
 
 fn distinct_logs<'a>(sources: impl Iterator<Item = &'a Capture>) -> Vec<&'a Log> {

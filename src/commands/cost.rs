@@ -16,7 +16,7 @@ use crate::catalog::history::{self, Entry, History};
 use crate::catalog::{Store, View, cursors};
 use crate::cost_model::{Estimate, Forecast, Sample, Shape, Side, Sizes, Source};
 use crate::db::{Db, micros_now};
-use crate::quote::{TableName, list, literal};
+use crate::quote::{TableName, literal};
 use crate::rewrite::{StateTable, Strategy};
 use crate::settings::Settings;
 use crate::syntax::Name;
@@ -82,31 +82,40 @@ impl Ledger {
     /// Counts the state tables, and the sources that are tables.
     async fn count(&mut self, db: &Db, store: &Store, compiled: &Compiled, pending: &[Pending]) {
         let view = &compiled.view;
-        let count =
-            |table: TableName| format!("(SELECT count(*) FROM {})", table.within(&store.catalog));
-        let sources = view
-            .sources
-            .iter()
-            .map(|source| source.table().cloned().map_or("NULL".into(), count));
-        let states = view.tables.iter().map(|table| count(store.table(table)));
-        let counts = list(
-            sources
-                .chain(states)
-                .chain([cursors::generation(&store.catalog, view.id)]),
+        let sources = view.sources.iter().map(|source| source.table().cloned());
+        let states = view.tables.iter().map(|table| Some(store.table(table)));
+        let count = |(i, table): (usize, Option<TableName>)| {
+            Some(format!(
+                "SELECT {i}, count(*) FROM {}",
+                table?.within(&store.catalog)
+            ))
+        };
+        let counts: Vec<_> = sources
+            .chain(states)
+            .enumerate()
+            .filter_map(count)
+            .collect();
+        let sql = format!(
+            "{} UNION ALL SELECT NULL, {}",
+            counts.join(" UNION ALL "),
+            cursors::generation(&store.catalog, view.id)
         );
-        let row = db.query(&format!("SELECT {counts}")).await.remove(0);
-
-        for (i, rows) in self.source_rows.iter_mut().enumerate() {
-            if row.opt_text(i).is_some() {
-                *rows = (row.float(i) - growth(pending.get(i))).max(0.0);
+        self.state_rows = vec![0.0; view.tables.len()];
+        for row in db.query(&sql).await {
+            let i = row.int(0) as usize;
+            match i.checked_sub(view.sources.len()) {
+                _ if row.opt_text(0).is_none() => self.generation = row.int(1),
+                Some(state) => self.state_rows[state] = row.float(1),
+                None => {
+                    if let Some(rows) = self.source_rows.get_mut(i) {
+                        *rows = (row.float(1) - growth(pending.get(i))).max(0.0);
+                    }
+                }
             }
         }
-        let last = row.0.len() - 1;
-        let states: Vec<_> = (view.sources.len()..last).map(|i| row.float(i)).collect();
         if let Some(shape) = &self.shape {
-            self.corrections = shape.corrections(&self.source_rows, &states);
+            self.corrections = shape.corrections(&self.source_rows, &self.state_rows);
         }
-        (self.state_rows, self.generation) = (states, row.int(last));
         self.allowance = DRIFT.max(self.source_rows.iter().sum::<f64>() / 2.0);
     }
 

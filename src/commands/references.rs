@@ -161,7 +161,11 @@ impl References {
                     }
                 }
                 for call in calls {
-                    let functions = session.functions().await;
+                    // Listing all functions takes as long as the rest of compiling.
+                    let functions = match session.db.is_special_function(&call.name) {
+                        true => session.functions().await,
+                        false => Default::default(),
+                    };
                     found.note(&call, &functions);
                     queue.extend(call.query().map(|query| (query, path.clone())));
                     // A table macro can share its name with an aggregate, as `histogram` does.

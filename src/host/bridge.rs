@@ -93,6 +93,7 @@ unsafe extern "C" {
         schema: Text,
         name: Text,
     ) -> *mut TableEntry;
+    pub fn bridge_is_special_function(client: Client, name: Text) -> bool;
     pub fn bridge_describe_table(client: Client, table: *mut TableEntry) -> *mut Records;
     pub fn bridge_field(
         records: *const Records,

@@ -173,6 +173,12 @@ impl Session for Loan {
         self.client.lock().is_none_or(overtaken)
     }
 
+    fn is_special_function(&self, name: &str) -> bool {
+        let is_special =
+            |client: Client| unsafe { bridge_is_special_function(client.context, name.into()) };
+        self.client.lock().is_none_or(is_special)
+    }
+
     fn search_path(&self) -> Vec<(String, String)> {
         let client = self.client.lock();
         client.map_or_else(Vec::new, |client| unsafe { search_path(client.context) })

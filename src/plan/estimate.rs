@@ -72,6 +72,12 @@ impl Plan {
         })
     }
 
+    /// The least and the greatest value that a clustered integer had.
+    pub(crate) fn range(&self, expr: &Expr) -> Option<(i64, i64)> {
+        let (_, facts, name) = self.trace(expr.as_col()?)?;
+        facts.ranges.get(name).copied()
+    }
+
     /// Whether `col` is computed from nothing but a clustered column, as a day is from a time.
     pub(crate) fn follows_storage(&self, col: &Col) -> bool {
         match self.node() {
@@ -135,14 +141,15 @@ impl Plan {
     }
 
     /// The share that filters had left before its rows were stored.
-    fn stored_share(&self) -> f64 {
+    pub(crate) fn stored_share(&self) -> f64 {
         match self.node() {
             Node::Scan { facts, .. } => facts.share.unwrap_or(1.0),
-            _ => self
+            Node::Project { .. } | Node::Filter { .. } | Node::Join { .. } => self
                 .inputs()
                 .into_iter()
                 .map(Self::stored_share)
                 .fold(1.0, f64::min),
+            _ => 1.0,
         }
     }
 

@@ -76,6 +76,8 @@ pub struct Facts {
     pub distinct: BTreeMap<String, u64>,
     /// The columns whose values follow the order in which the rows are stored.
     pub clustered: Vec<String>,
+    /// For those of them that are integers, the least value and the greatest.
+    pub ranges: BTreeMap<String, (i64, i64)>,
     /// The share of a sample of its rows that each of the query's filters passed.
     pub passing: BTreeMap<String, f64>,
     /// For a state table that holds what filters leave of a larger one, the share that they leave.

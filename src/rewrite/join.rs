@@ -209,17 +209,20 @@ impl Rewriter {
         } else {
             driver.rows.clone()
         };
-        let rows = self.probe(input, &few, key_pairs(&on, input.cols(), few.cols()));
-        driver.with_rows(match few.node() {
-            Node::Join {
-                inputs,
-                on: earlier,
-            } => Node::Join {
-                inputs: [&inputs[..], &[rows]].concat(),
-                on: [earlier.clone(), on].concat(),
+        let pairs = key_pairs(&on, input.cols(), few.cols());
+        let rows = self.probe(input, &few, pairs.clone());
+        driver.with_rows(self.by_age(&rows, &few, &pairs, |few| {
+            match few.node() {
+                Node::Join {
+                    inputs,
+                    on: earlier,
+                } => Node::Join {
+                    inputs: [inputs, std::slice::from_ref(&rows)].concat(),
+                    on: [&earlier[..], &on].concat(),
+                }
+                .into(),
+                _ => few.join(&rows, on.clone()),
             }
-            .into(),
-            _ => few.join(&rows, on),
-        })
+        }))
     }
 }

@@ -2,6 +2,7 @@
 
 use super::delta::Delta;
 
+use super::ranges::shielded;
 use super::rewriter::Rewriter;
 use crate::plan::{Col, Expr, Items, KeyPair, MatchKind, NOT_DISTINCT, Node, Plan, sharpen};
 
@@ -49,6 +50,11 @@ fn is_slow(predicate: &Expr) -> bool {
                 .iter()
                 .any(|arg| arg.ty.name() == "VARCHAR" && !arg.is_constant())
     })
+}
+
+pub(super) fn has_slow_filter(plan: &Plan) -> bool {
+    matches!(plan.node(), Node::Filter { predicates, .. } if predicates.iter().any(is_slow))
+        || plan.inputs().into_iter().any(has_slow_filter)
 }
 
 fn semi_join(plan: &Plan, driver: &Plan, pairs: &[KeyPair]) -> Plan {
@@ -181,21 +187,32 @@ impl Rewriter {
                 let left = self.lookup(left, driver, within(&pairs, left));
                 self.match_from(kind, &left, right, on)
             }
-            _ => having_keys(&self.current(plan), driver, &pairs),
+            _ if pairs.is_empty() => having_keys(&self.current(plan), driver, &pairs),
+            _ => {
+                let table = self.current(plan);
+                shielded(
+                    &self.by_age(&table, driver, &pairs, |keys| {
+                        having_keys(&table, keys, &pairs)
+                    }),
+                    plan,
+                )
+            }
         }
     }
 
     /// The new contents of `plan`, or enough of them, to be joined with `driver` on `pairs`.
     pub(super) fn probe(&mut self, plan: &Plan, driver: &Plan, pairs: Vec<KeyPair>) -> Plan {
-        let mut slow = false;
-        plan.walk(&mut |plan| slow |= matches!(plan.node(), Node::Filter { predicates, .. } if predicates.iter().any(is_slow)));
         // DuckDB itself hands the keys of a join to a scan, but not to the joins below one.
         match plan.is_scan() {
-            true if plan.is_large() && (slow || pairs.len() > 1) => self.lookup(
-                plan,
-                driver,
-                plan.sharpest(&pairs).cloned().into_iter().collect(),
-            ),
+            true if plan.is_large() && (has_slow_filter(plan) || pairs.len() > 1) => {
+                let near = self.lookup(
+                    plan,
+                    driver,
+                    plan.sharpest(&pairs).cloned().into_iter().collect(),
+                );
+                // Or DuckDB might join first, and pick these rows afterwards.
+                self.script.barrier(&near)
+            }
             true => self.current(plan),
             false => self.lookup(plan, driver, pairs),
         }
@@ -227,6 +244,11 @@ impl Rewriter {
                 .unwrap_or(0),
         );
         let found = self.lookup(&first, driver, within(pairs, &first));
+        let found = if first.is_large() {
+            self.script.barrier(&found)
+        } else {
+            found
+        };
         self.join_from(&Delta::of(&found), inputs, on).rows
     }
 }

@@ -15,6 +15,8 @@ mod join;
 mod lookup;
 mod matching;
 mod merge;
+mod ranges;
+mod refill;
 mod revision;
 mod rewriter;
 mod running;
@@ -241,15 +243,13 @@ impl Program {
     pub fn refresh(&self, inputs: &[Input], tables: &[StateTable]) -> Vec<String> {
         let mut rewriter = self.rewriter(inputs);
         let stages = Stage::sized(&self.staged.stages, tables.iter().map(|table| table.rows));
+        let refilled = rewriter.refilled(&stages, tables);
         for (stage, table) in stages.iter().zip(tables) {
-            rewriter.advance(
-                stage,
-                if table.is_tracked {
-                    Effect::WriteTracked
-                } else {
-                    Effect::Write
-                },
-            );
+            match (refilled[stage.number], table.is_tracked) {
+                (true, _) => rewriter.refill(stage),
+                (_, true) => rewriter.advance(stage, Effect::WriteTracked),
+                (_, false) => rewriter.advance(stage, Effect::Write),
+            }
         }
         rewriter
             .script
@@ -281,6 +281,10 @@ impl Program {
     fn rewriter(&self, inputs: &[Input]) -> Rewriter {
         let mut rewriter = Rewriter::default();
         rewriter.watches = self.staged.watches.clone();
+        rewriter.has_departures = inputs
+            .iter()
+            .flat_map(|input| &input.change)
+            .any(|change| change.deletes);
         for (index, (source, input)) in self.sources.iter().zip(inputs).enumerate() {
             if let Some((delta, fields)) = input.change.as_ref().map(|change| change.delta(source))
             {

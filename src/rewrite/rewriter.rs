@@ -2,6 +2,7 @@
 
 use super::delta::{Delta, Form};
 use super::foreign_keys::Link;
+use super::ranges::shielded;
 use super::revision::Revision;
 use super::script::Script;
 use crate::plan::{Col, ColSet, Expr, Node, Origin, Plan};
@@ -37,6 +38,8 @@ pub(super) struct Rewriter {
     pub changes: HashMap<Origin, (TableChange, Fields)>,
     /// The new contents of each table that does not hold them itself.
     pub overlays: HashMap<Origin, (Plan, Fields)>,
+    /// Whether rows have left any source.
+    pub has_departures: bool,
     /// The watch of each foreign key that a join follows.
     pub watches: Vec<(Link, Plan)>,
     /// Deltas by the address of their plan, which the entry keeps alive.
@@ -122,7 +125,7 @@ impl Rewriter {
                     .rows
                     .project(items.into_iter().chain([weight.clone()]));
                 Some(Delta {
-                    rows,
+                    rows: shielded(&rows, plan),
                     weight: weight.0,
                     ..change
                 })

@@ -12,6 +12,8 @@ pub(super) enum Write {
     Delete {
         rowid: Col,
     },
+    /// Deletes every row.
+    Clear,
     /// Sets all but the first `fixed` columns.
     Update {
         stored: Vec<Col>,
@@ -25,6 +27,7 @@ impl Write {
         match self {
             Self::Insert { stored } => stored.clone(),
             Self::Delete { rowid } => vec![rowid.clone()],
+            Self::Clear => vec![],
             Self::Update {
                 stored,
                 fixed,
@@ -36,6 +39,7 @@ impl Write {
     fn sql(&self, table: &str, rows: &str) -> String {
         match self {
             Self::Insert { .. } => format!("INSERT INTO {table} {rows}"),
+            Self::Clear => format!("DELETE FROM {table}"),
             Self::Delete { .. } => {
                 format!("DELETE FROM {table} AS old USING ({rows}) AS new WHERE old.rowid = new.c0")
             }
@@ -94,6 +98,12 @@ impl Script {
     pub fn write(&mut self, state: usize, rows: &Plan, write: Write) {
         self.writes.push((self.slots.len(), state, write));
         self.slots.push(rows.clone());
+    }
+
+    pub fn writes_to(&self, table: &Origin) -> bool {
+        self.writes
+            .iter()
+            .any(|(_, state, _)| Origin::State(*state) == *table)
     }
 
     /// The statement that does the writes, if there are any, and then gives `output`.

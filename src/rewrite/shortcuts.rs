@@ -12,7 +12,7 @@ const WORTH_A_COPY: f64 = 1.0 / 4.0;
 const SMALLER: u64 = 6;
 
 pub(super) fn is_selective(plan: &Plan) -> bool {
-    plan.passing().is_some_and(|share| share <= SELECTIVE)
+    share(plan).is_some_and(|share| share <= SELECTIVE)
 }
 
 /// `on` with the equalities of columns that follow from two of its own.
@@ -30,38 +30,51 @@ fn implied(on: &[Expr]) -> Vec<Expr> {
     on.iter().cloned().chain(through).collect()
 }
 
-fn reads_state(plan: &Plan) -> bool {
-    matches!(
-        plan.node(),
-        Node::Scan {
-            origin: Origin::State(_),
-            ..
-        }
-    ) || plan.inputs().into_iter().any(reads_state)
+/// The share of a table that `plan` holds, if it is what a filter leaves of it, stored or not.
+fn share(plan: &Plan) -> Option<f64> {
+    match plan.node() {
+        Node::Scan { facts, .. } => facts.share,
+        Node::Project { input, .. } => share(input),
+        _ => plan.passing(),
+    }
 }
 
-/// Whether a table's join with a selective filter is worth storing: changes to a larger table, or
-/// to a stored result, would else look for their few partners all over it.
+/// Whether it reads a stored result that is more than that.
+fn reads_state(plan: &Plan) -> bool {
+    match plan.node() {
+        Node::Scan {
+            origin: Origin::State(_),
+            facts,
+            ..
+        } => facts.share.is_none(),
+        _ => plan.inputs().into_iter().any(reads_state),
+    }
+}
+
+/// Whether changes to `other`, a larger table or a stored result, would look for their few partners
+/// all over `table`.
+fn searches(other: &Plan, table: &Plan, on: &[Expr]) -> bool {
+    let keys = key_pairs(on, table.cols(), other.cols());
+    let at_hand = keys.len() == 1
+        && table.is_clustered_on(&keys[0].own)
+        && !reads_state(other)
+        && other.is_clustered_on(&keys[0].other);
+    !keys.is_empty()
+        && !at_hand
+        && (reads_state(other) || other.largest_table() > table.largest_table())
+}
+
+/// Whether a table's join with a selective filter is worth storing.
 fn is_searched(table: &Plan, filter: &Plan, inputs: &[Plan], on: &[Expr]) -> bool {
-    let searches = |other: &Plan| {
-        let keys = key_pairs(on, table.cols(), other.cols());
-        let at_hand = keys.len() == 1
-            && table.is_clustered_on(&keys[0].own)
-            && !reads_state(other)
-            && other.is_clustered_on(&keys[0].other);
-        !keys.is_empty()
-            && !at_hand
-            && (reads_state(other) || other.largest_table() > table.largest_table())
-    };
     let link = key_pairs(on, filter.cols(), table.cols());
-    let is_source = table.is_scan() && table.is_large() && !reads_state(table);
+    let is_source =
+        table.is_scan() && table.is_large() && !reads_state(table) && table.stored_share() == 1.0;
     is_source
         && !link.is_empty()
         && filter.fanout(&link) < 2.0
         && inputs
             .iter()
-            .filter(|other| other.address() != filter.address())
-            .any(searches)
+            .any(|other| other.address() != filter.address() && searches(other, table, on))
 }
 
 impl Staging<'_> {
@@ -71,19 +84,37 @@ impl Staging<'_> {
             return join;
         };
         let (mut inputs, mut on, all) = (inputs.clone(), on.clone(), implied(on));
+        for position in 0..inputs.len() {
+            // The query has itself joined a table with a selective filter.
+            let (input, share) = (&inputs[position], inputs[position].stored_share());
+            if !input.is_scan()
+                && input.is_large()
+                && share <= SELECTIVE
+                && !reads_state(input)
+                && inputs.iter().any(|other| searches(other, input, &all))
+            {
+                inputs[position] = self.store_share(input.clone(), share);
+            }
+        }
         let filters: Vec<_> = inputs
             .iter()
-            .filter(|input| input.passing().is_some_and(|share| share <= WORTH_A_COPY))
+            .filter(|input| share(input).is_some_and(|share| share <= WORTH_A_COPY))
             .cloned()
             .collect();
-        for filter in filters {
-            let share = filter.passing().unwrap_or(1.0);
+        for mut filter in filters {
+            let share = share(&filter).unwrap_or(1.0);
             let Some(position) = inputs
                 .iter()
                 .position(|input| input.address() == filter.address())
             else {
                 continue;
             };
+            let is_dimension =
+                filter.is_large() && filter.largest_table() * SMALLER <= self.largest_source();
+            if filter.passing().is_some() && is_dimension {
+                filter = self.store_share(filter, share);
+                inputs[position] = filter.clone();
+            }
             if let Some(table) = inputs.iter().position(|table| {
                 table.address() != filter.address()
                     && is_selective(&filter)
@@ -104,9 +135,6 @@ impl Staging<'_> {
                 };
                 inputs[table] = self.store_share(inputs[table].join(&filter, link), share);
                 inputs.remove(position);
-            } else if filter.is_large() && filter.largest_table() * SMALLER <= self.largest_source()
-            {
-                inputs[position] = self.store_share(filter, share);
             }
         }
         joined(&inputs, &on)

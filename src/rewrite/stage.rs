@@ -10,9 +10,9 @@ use crate::plan::{Col, Facts, Items, MatchKind, Node, Origin, Output, Plan, Sort
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// A larger table has its rows deleted and inserted. DuckDB reserves tens of kilobytes for each
-/// column of each 2,048 rows that an `UPDATE` touches, and then checkpoints at every commit.
-const MOST_UPDATED_ROWS: u64 = 4096;
+/// A table with more values has its rows deleted and inserted. DuckDB reserves tens of kilobytes for
+/// each column of each 2,048 rows that an `UPDATE` touches, and soon checkpoints at every commit.
+const MOST_UPDATED_VALUES: u64 = 24 * 2048;
 
 #[derive(Clone)]
 pub(crate) enum Rule {
@@ -96,6 +96,15 @@ impl Stage {
             ),
             keys: key.map(|key| names(&mut key.iter())).into_iter().collect(),
             clustered: names(&mut stage.sort_key().into_iter()),
+            ranges: stage
+                .sort_key()
+                .and_then(|key| Some((stage.field(key)?.to_string(), rows.range(&key.expr())?)))
+                .into_iter()
+                .collect(),
+            share: stage
+                .input
+                .passing()
+                .filter(|_| matches!(&stage.rule, Rule::Groups(groups) if groups.calls.is_empty())),
             distinct: rows
                 .cols()
                 .iter()
@@ -145,6 +154,11 @@ impl Stage {
             sized.push(stage);
         }
         sized
+    }
+
+    /// About how many rows the table has.
+    pub fn rows(&self) -> u64 {
+        self.facts.rows
     }
 
     pub fn add_extra(&mut self, col: Col, expr: crate::plan::Expr) {
@@ -287,9 +301,13 @@ impl Rewriter {
                 let rows = Plan::union([self.script.share(&added), kept]);
                 self.overlays.insert(origin, (rows, stage.fields()));
             }
-            (Effect::Write, Some(writes)) if stage.facts.rows <= MOST_UPDATED_ROWS => writes
-                .into_iter()
-                .for_each(|(rows, write)| self.script.write(stage.number, &rows, write)),
+            (Effect::Write, Some(writes))
+                if stage.rows().max(2048) * stage.stored.len() as u64 <= MOST_UPDATED_VALUES =>
+            {
+                writes
+                    .into_iter()
+                    .for_each(|(rows, write)| self.script.write(stage.number, &rows, write))
+            }
             _ => {
                 if let Some(removed) = removed {
                     self.script.write(

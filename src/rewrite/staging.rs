@@ -429,7 +429,7 @@ impl Staging<'_> {
         }
         match kind {
             MatchKind::Semi if !rest.iter().any(Expr::is_fallible) => {
-                joined(&[left.clone(), right], &rest)
+                self.with_shortcuts(joined(&[left.clone(), right], &rest))
             }
             _ => left.matched(kind.clone(), &right, rest),
         }

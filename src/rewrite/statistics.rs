@@ -1,11 +1,13 @@
 //! The statistics from which state and join orders are chosen.
 
+use std::collections::BTreeMap;
+
 use crate::plan::print::Printer;
 use crate::plan::{Facts, Node, Origin, Plan, Query};
-use crate::quote::ident;
+use crate::quote::{ident, list};
 
 /// About how many rows of a table are sampled.
-const SAMPLE_ROWS: f64 = 100_000.0;
+const SAMPLE_ROWS: f64 = 40_000.0;
 
 /// The filters that stand right on a scan of `source` and cannot fail.
 fn filters(query: &Query, source: usize) -> Vec<Plan> {
@@ -35,11 +37,20 @@ impl Facts {
         if columns.is_empty() || all.iter().all(|facts| facts.rows < Self::LARGE) {
             return None;
         }
-        let distinct: Vec<_> = columns
-            .iter()
-            .map(|(name, _)| format!("TRY_CAST(stats({}).approx_unique AS BIGINT)", ident(name)))
-            .collect();
+        let numbered = || (0..).zip(columns);
+        let stats =
+            list(numbered().map(|(i, (name, _))| format!("stats({}) AS s{i}", ident(name))));
+        let known = |field| {
+            numbered().map(move |(i, (_, ty))| {
+                match field == "approx_unique" || ty.integer().is_some() {
+                    true => format!("TRY_CAST(s{i}.{field} AS BIGINT)"),
+                    false => "NULL".into(),
+                }
+            })
+        };
+        let known = list(["approx_unique", "min", "max"].into_iter().flat_map(known));
         let follows_rowid = |(name, ty): &(String, crate::plan::Type)| match ty.name() {
+            _ if all[source].rows < Self::LARGE => "false".into(),
             _ if ty.integer().is_some() => format!(
                 "abs(corr(openivm_place, {})) BETWEEN 0.95 AND 2",
                 ident(name)
@@ -59,13 +70,11 @@ impl Facts {
             .map(follows_rowid)
             .chain(filters(query, source).iter().map(passing))
             .collect();
-        let names: Vec<_> = columns.iter().map(|(name, _)| ident(name)).collect();
+        let names = list(columns.iter().map(|(name, _)| ident(name)));
         let percent = (100.0 * SAMPLE_ROWS / all[source].rows.max(1) as f64).min(100.0);
         Some(format!(
-            "WITH openivm_sample AS (SELECT rowid AS openivm_place, {} FROM {table} TABLESAMPLE {percent:.6} PERCENT (system, 1)) \
-             FROM (SELECT {} FROM {table} LIMIT 1), (SELECT {} FROM openivm_sample)",
-            names.join(", "),
-            distinct.join(", "),
+            "WITH openivm_sample AS (SELECT rowid AS openivm_place, {names} FROM {table} TABLESAMPLE {percent:.6} PERCENT (system, 1)) \
+             FROM (SELECT {known} FROM (SELECT {stats} FROM {table} LIMIT 1)), (SELECT {}, count(*) FROM openivm_sample)",
             sampled.join(", ")
         ))
     }
@@ -81,15 +90,24 @@ impl Facts {
         let mut values = values
             .iter()
             .map(|value| value.as_deref().unwrap_or_default());
-        self.distinct = names()
-            .zip(&mut values)
-            .filter_map(|(name, count)| Some((name, count.parse().ok()?)))
+        let mut numbers = || -> BTreeMap<String, i64> {
+            names()
+                .zip(&mut values)
+                .filter_map(|(name, number)| Some((name, number.parse().ok()?)))
+                .collect()
+        };
+        let (distinct, least, greatest) = (numbers(), numbers(), numbers());
+        self.distinct = distinct
+            .into_iter()
+            .map(|(name, count)| (name, count as u64))
             .collect();
         self.clustered = names()
             .zip(&mut values)
             .filter(|(_, follows)| *follows == "true")
             .map(|(name, _)| name)
             .collect();
+        let range = |name: &String| Some((name.clone(), (*least.get(name)?, *greatest.get(name)?)));
+        self.ranges = self.clustered.iter().filter_map(range).collect();
         let share = |(filter, share): (Plan, &str)| {
             Some((
                 filter.filter_key()?,

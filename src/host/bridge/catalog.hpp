@@ -1,5 +1,6 @@
 // Reads the catalog and the state of the transaction.
 #pragma once
+#include "duckdb/catalog/catalog_entry/scalar_function_catalog_entry.hpp"
 #include "duckdb/catalog/catalog_entry/table_catalog_entry.hpp"
 #include "duckdb/catalog/catalog_search_path.hpp"
 #include "duckdb/transaction/duck_transaction.hpp"
@@ -40,6 +41,15 @@ idx_t CountDatabases(ClientContext &context) {
 	auto &manager = *context.db->db_manager;
 	lock_guard<mutex> lock(manager.databases_lock);
 	return manager.databases.size();
+}
+
+bool IsMacroOrVolatile(CatalogEntry &entry) {
+	if (entry.type != CatalogType::SCALAR_FUNCTION_ENTRY) {
+		return entry.type == CatalogType::MACRO_ENTRY || entry.type == CatalogType::TABLE_MACRO_ENTRY;
+	}
+	auto &overloads = static_cast<ScalarFunctionCatalogEntry &>(entry).functions.functions;
+	return std::any_of(overloads.begin(), overloads.end(),
+	                   [](auto &function) { return function->GetStability() == FunctionStability::VOLATILE; });
 }
 
 // An `Event` of `syntax/writes.rs`.
@@ -118,6 +128,32 @@ CatalogEntry *bridge_find_table(ClientContext *context, duckdb_v2_str catalog, d
 		});
 	}
 	return found;
+}
+
+// Whether a function of this name, in any schema, may be a macro or volatile.
+bool bridge_is_special_function(ClientContext *context, duckdb_v2_str name) noexcept {
+	auto &manager = *context->db->db_manager;
+	vector<shared_ptr<AttachedDatabase>> databases {manager.system, context->client_data->temporary_objects};
+	{
+		lock_guard<mutex> lock(manager.databases_lock);
+		for (auto &entry : manager.databases) {
+			databases.push_back(entry.second);
+		}
+	}
+	return std::any_of(databases.begin(), databases.end(), [&](auto &database) {
+		bool found = !database->catalog->IsDuckCatalog();
+		vector<SchemaCatalogEntry *> schemas;
+		return found || !Try([&] {
+			database->catalog->ScanSchemas(*context, [&](SchemaCatalogEntry &schema) { schemas.push_back(&schema); });
+			for (auto schema : schemas) {
+				for (auto kind : {CatalogType::SCALAR_FUNCTION_ENTRY, CatalogType::TABLE_FUNCTION_ENTRY}) {
+					const EntryLookupInfo lookup(kind, QualifiedName(Identifier(Text(name))));
+					auto entry = schema->LookupEntry(Reading(*context, *database), lookup);
+					found |= entry && IsMacroOrVolatile(*entry);
+				}
+			}
+		}) || found;
+	});
 }
 
 // Nothing for a view. For a table, its catalog, schema and name; each trigger's name, event, transition table and body;
