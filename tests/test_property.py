@@ -22,3 +22,4 @@ def test_random_views_equal_their_queries():
     assert set().union(*(case.operators for case in passed)) == set(OPERATORS)
     assert any(case.on_read for case in passed)
     assert any(len(case.views) > 1 for case in passed)
+    assert any(case.pretended_rows for case in passed)

@@ -1,8 +1,10 @@
-"""State is chosen from statistics: stored where it spares a scan, and only there."""
+"""State and plans are chosen from statistics. Those that only large tables get are right too."""
 
+import duckdb
 import pytest
 
 from tests.support.extension import connect
+from tests.support.oracle import assert_incremental
 
 TABLES = """
     CREATE TABLE products AS SELECT i AS product, i % 50 AS kind FROM range(50000) r(i);
@@ -26,3 +28,65 @@ def test_state_follows_statistics(query, state_tables):
         con.execute(f"CREATE MATERIALIZED VIEW v AS {query}")
         explained = con.execute("PRAGMA refresh_explain('v')").fetchall()
     assert str(explained).count("state in") == state_tables
+
+
+SHOP = """
+    CREATE TABLE products AS
+    SELECT i AS product, i % 50 AS kind, 'product ' || i AS name FROM range(50000) r(i);
+    CREATE TABLE kinds AS SELECT i AS kind, i % 5 AS aisle FROM range(50) r(i);
+    CREATE TABLE baskets AS SELECT i * 500 AS basket, i % 7 AS till FROM range(80000) r(i);
+    CREATE TABLE items AS SELECT i // 4 * 500 AS basket, (hash(i) % 50000)::BIGINT AS product,
+        (i % 900)::DECIMAL(18, 2) AS price FROM range(320000) r(i);
+"""
+SHOP_VIEWS = [
+    "SELECT till, sum(price * (till + 1)) FROM items JOIN baskets USING (basket) GROUP BY ALL",
+    "SELECT name, kind, sum(price) FROM items JOIN products USING (product) GROUP BY ALL",
+    """SELECT till, aisle, count(*) FROM items JOIN baskets USING (basket)
+    JOIN products USING (product) JOIN kinds USING (kind) WHERE aisle = 1 GROUP BY ALL""",
+    """SELECT count(*), sum(price) FROM items JOIN products USING (product)
+    WHERE kind = 1 AND price < 90 OR kind = 2 AND price > 800""",
+    """SELECT till, count(*) FROM baskets b
+    WHERE EXISTS (FROM items i WHERE i.basket = b.basket AND price > 450) GROUP BY ALL""",
+    """SELECT basket, till FROM baskets WHERE basket IN
+    (SELECT basket FROM items GROUP BY ALL HAVING sum(price) > 3580)""",
+    """SELECT sum(price) FROM items i JOIN products p USING (product)
+    WHERE kind = 3 AND price > (SELECT avg(price) FROM items WHERE product = p.product)""",
+    """SELECT till, rank() OVER (ORDER BY sum(price), till) FROM items JOIN baskets USING (basket)
+    GROUP BY till""",
+]
+
+
+def shop_changes(step):
+    """Old baskets leave and new ones arrive. Later, rows of every table are updated too."""
+    for table in ("baskets", "items"):
+        some = f"FROM {table} WHERE basket < {step * 20000}"
+        yield f"INSERT INTO {table} SELECT * REPLACE (basket + 40000000 AS basket) {some}"
+        yield f"DELETE {some}"
+    if step > 1:
+        yield f"UPDATE items SET price = price + 451 WHERE hash(rowid, {step}) % 500 = 0"
+        yield f"UPDATE baskets SET till = till + 1 WHERE hash(rowid, {step}) % 500 = 0"
+        yield f"UPDATE products SET kind = (kind + 1) % 50 WHERE hash(rowid, {step}) % 200 = 0"
+        yield f"UPDATE kinds SET aisle = 1 WHERE kind = {step}"
+
+
+def test_plans_for_large_tables_are_right():
+    with connect(openivm_refresh_mode="incremental") as con:
+        con.execute(SHOP)
+        for i, query in enumerate(SHOP_VIEWS):
+            con.execute(f"CREATE MATERIALIZED VIEW v{i} AS {query}")
+        for step in (1, 2, 3):
+            con.execute(";".join(shop_changes(step)))
+            for i, query in enumerate(SHOP_VIEWS):
+                assert_incremental(con, f"v{i}", query)
+
+
+def test_an_overflow_in_a_large_table_fails_the_refresh_until_the_row_is_gone():
+    query = "SELECT basket % 3, sum(basket * product) FROM items GROUP BY ALL"
+    with connect() as con:
+        con.execute(f"{TABLES}; CREATE MATERIALIZED VIEW v AS {query}")
+        con.execute(f"INSERT INTO items VALUES ({2**62}, 5); DELETE FROM items WHERE basket = 1")
+        for statement in (query, "PRAGMA refresh('v')"):
+            with pytest.raises(duckdb.Error, match="Overflow in"):
+                con.execute(statement).fetchall()
+        con.execute(f"DELETE FROM items WHERE basket = {2**62}")
+        assert_incremental(con, "v", query)

@@ -181,7 +181,7 @@ pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
     match (decision, &compiled.program) {
         (Decision::Rerun(reason), _) => {
             add("reason", &reason);
-            for (table, rows) in
+            for crate::rewrite::Load { table, rows, .. } in
                 super::install::loads(&store, &compiled, &crate::capture::contents(&pending))
             {
                 add(

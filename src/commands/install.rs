@@ -11,7 +11,7 @@ use crate::capture::{self, Capture, Log, Pending, Site};
 use crate::catalog::{Refresh, Store, View, ViewId};
 use crate::db::Db;
 use crate::quote::{TableName, ident, list, literal};
-use crate::rewrite::Input;
+use crate::rewrite::{Input, Load};
 
 /// From this many rows on, replacing a table is faster than emptying it, though it is DDL.
 const LARGE_TABLE: i64 = 100_000;
@@ -141,10 +141,7 @@ pub async fn install(
         for table in old.iter().flat_map(|old| &old.tables) {
             db.queue(format!("DROP TABLE IF EXISTS {}", store.table(table)));
         }
-        fill(db, store, compiled, &inputs, |table, rows| {
-            db.queue(format!("CREATE TABLE {table} AS {rows}"))
-        })
-        .await?;
+        fill(db, store, compiled, &inputs, |_| true).await?;
         db.flush().await;
     }
     cost::loaded(session, store, compiled, started.elapsed()).await;
@@ -172,39 +169,59 @@ pub async fn release(
     Ok(store.reopen(&session.db).await?)
 }
 
-/// The query that fills each of the view's tables, in order.
-pub fn loads(store: &Store, compiled: &Compiled, inputs: &[Input]) -> Vec<(TableName, String)> {
+/// How to fill each of the view's tables, in order.
+pub fn loads(store: &Store, compiled: &Compiled, inputs: &[Input]) -> Vec<Load> {
     let view = &compiled.view;
     match &compiled.program {
         Some(program) => program.load(inputs),
-        None => vec![(
-            store.table(&view.tables[0]),
-            compiled.definition.rows(positions(view)),
-        )],
+        None => vec![Load {
+            table: store.table(&view.tables[0]),
+            rows: compiled.definition.rows(positions(view)),
+            uncompressed: Vec::new(),
+        }],
     }
 }
 
-/// Calls `write` on each of [`loads`], to queue statements under the view's settings.
+async fn run_load(db: &Db, load: &Load, replaces: bool) {
+    let Load {
+        table,
+        rows,
+        uncompressed,
+    } = load;
+    if !replaces {
+        db.queue(format!("DELETE FROM {table}"));
+    } else if uncompressed.is_empty() {
+        return db.queue(format!("CREATE OR REPLACE TABLE {table} AS {rows}"));
+    } else {
+        let declare = |(name, ty): &(String, String)| match uncompressed.contains(name) {
+            true => format!("{name} {ty} USING COMPRESSION uncompressed"),
+            false => format!("{name} {ty}"),
+        };
+        let columns = list(db.describe(rows).await.iter().map(declare));
+        db.queue(format!("CREATE OR REPLACE TABLE {table} ({columns})"));
+    }
+    db.queue(format!("INSERT INTO {table} {rows}"));
+}
+
+/// Runs [`loads`] under the view's settings. A table is emptied first, unless `replaces` says to create it anew.
 async fn fill(
     db: &Db,
     store: &Store,
     compiled: &Compiled,
     inputs: &[Input],
-    write: impl Fn(&TableName, &str),
+    replaces: impl Fn(&TableName) -> bool,
 ) -> Result<()> {
-    let write_all = || {
-        loads(store, compiled, inputs)
-            .iter()
-            .for_each(|(table, rows)| write(table, rows))
+    let (entered, _settings) = match compiled.program {
+        Some(_) => (None, Some(compiled.view.environment.for_program(db)?)),
+        None => (
+            Some(compiled.definition.enter(db, &compiled.view).await?),
+            None,
+        ),
     };
-    if compiled.program.is_some() {
-        let _settings = compiled.view.environment.for_program(db)?;
-        write_all();
-    } else {
-        let entered = compiled.definition.enter(db, &compiled.view).await?;
-        write_all();
-        entered.leave(db);
+    for load in loads(store, compiled, inputs) {
+        run_load(db, &load, replaces(&load.table)).await;
     }
+    entered.into_iter().for_each(|entered| entered.leave(db));
     Ok(())
 }
 
@@ -246,15 +263,10 @@ async fn refill(db: &Db, store: &Store, compiled: &Compiled, inputs: &[Input]) -
             .position(|table| table == name)
             .is_some_and(|i| counts.int(i) >= LARGE_TABLE)
     };
-    fill(db, store, compiled, inputs, |table, rows| {
-        if is_large(&table.name) && !logs.iter().any(|log| log.table.name == table.name) {
-            db.queue(format!("CREATE OR REPLACE TABLE {table} AS {rows}"));
-        } else {
-            db.queue(format!("DELETE FROM {table}"));
-            db.queue(format!("INSERT INTO {table} {rows}"));
-        }
-    })
-    .await?;
+    let replaces = |table: &TableName| {
+        is_large(&table.name) && !logs.iter().any(|log| log.table.name == table.name)
+    };
+    fill(db, store, compiled, inputs, replaces).await?;
     let _settings = view.environment.for_program(db)?;
     logs.iter().for_each(|log| log.reduce(db, store));
     db.flush().await;

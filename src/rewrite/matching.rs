@@ -31,18 +31,18 @@ impl Rewriter {
             .map(|p| p.tolerant().filter(|_| !is_key(p)).unwrap_or(p.clone()))
             .collect();
 
-        let own = left_delta
-            .as_ref()
-            .map(|delta| delta.with_rows(self.match_from(kind, &delta.rows, right, &on)));
         let touched = self.lookup(
             left,
             &right_delta.rows,
             key_pairs(&on, left.cols(), right.cols()),
         );
         let touched = Delta::of(&touched).plus(left_delta.as_ref().map(Delta::negated));
-        let (pairs, gained) = if right.matches_once(&on, left.cols()) {
+        let left_rows = left_delta
+            .as_ref()
+            .map(|delta| delta.rows.select(left.cols()));
+        let (pairs, gained, near) = if right.matches_once(&on, left.cols()) {
             let pairs = self.share(&touched.paired(&right_delta, &on));
-            (pairs.clone(), pairs.select(left.cols()))
+            (pairs.clone(), pairs.select(left.cols()), None)
         } else {
             let (rows, number) = touched
                 .rows
@@ -50,12 +50,23 @@ impl Rewriter {
                 .numbered(vec![], vec![]);
             let touched = touched.with_rows(self.script.share(&rows));
             let pairs = touched.select(left.cols()).paired(&right_delta, &on);
-            (
-                pairs,
-                self.first_and_last_matches(&touched, &number, right, &right_delta, &on)
-                    .select(left.cols()),
-            )
+            // One search serves the touched rows and the changed ones.
+            let asking = Plan::union(
+                [touched.rows.select(left.cols())]
+                    .into_iter()
+                    .chain(left_rows),
+            );
+            let near = self.lookup(right, &asking, key_pairs(&on, right.cols(), left.cols()));
+            let near = self.script.share(&near);
+            let gained = first_and_last_matches(&touched, &number, &near, &right_delta, &on);
+            (pairs, gained.select(left.cols()), Some(near))
         };
+        let own = left_delta.as_ref().map(|delta| {
+            delta.with_rows(match &near {
+                Some(near) => delta.rows.matched(kind.clone(), near, on.clone()),
+                None => self.match_from(kind, &delta.rows, right, &on),
+            })
+        });
         let gained = self.share(&gained);
         let with =
             |delta: Delta, items: Vec<(Col, Expr)>| delta.with_rows(delta.rows.extend(items));
@@ -93,47 +104,41 @@ impl Rewriter {
         let right = self.lookup(right, &left, key_pairs(on, right.cols(), left.cols()));
         left.matched(kind.clone(), &right, on.to_vec())
     }
+}
 
-    /// The rows of `left`, told apart by `number`, that gained their first match, and negated those
-    /// that lost their last.
-    fn first_and_last_matches(
-        &mut self,
-        left: &Delta,
-        number: &Col,
-        right: &Plan,
-        right_delta: &Delta,
-        on: &[Expr],
-    ) -> Delta {
-        let [is_new, now, before] = [(); 3].map(|()| Col::new(Type::BIGINT));
-        let current = Delta::of(&self.lookup(
-            right,
-            &left.rows,
-            key_pairs(on, right.cols(), left.rows.cols()),
-        ));
-        let tagged = |delta: Delta, tag| {
-            delta.with_rows(delta.rows.extend([(is_new.clone(), Expr::int(tag))]))
-        };
-        let matches = tagged(current, 1).plus(Some(tagged(right_delta.negated(), 0)));
-        let counts = vec![
-            (now.clone(), Call::new("max", [is_new.expr()])),
-            (before.clone(), Call::new("sum", [matches.weight.expr()])),
-        ];
-        let keys = [number]
-            .into_iter()
-            .chain(left.rows.cols().iter().filter(|col| *col != number))
-            .cloned()
-            .collect();
-        let counted = left
-            .rows
-            .join(&matches.rows, on.to_vec())
-            .aggregate(keys, counts);
-        let gain = now
-            .expr()
-            .arithmetic("-", before.expr().compare_zero(">").cast(Type::BIGINT));
-        let weighted = (
-            left.weight.clone(),
-            left.weight.expr().arithmetic("*", gain.clone()),
-        );
-        left.with_rows(counted.filter([gain.compare_zero("<>")]).extend([weighted]))
-    }
+/// The rows of `left`, told apart by `number`, that gained their first match, and negated those
+/// that lost their last. `near` has all the rows that they match now.
+fn first_and_last_matches(
+    left: &Delta,
+    number: &Col,
+    near: &Plan,
+    right_delta: &Delta,
+    on: &[Expr],
+) -> Delta {
+    let [is_new, now, before] = [(); 3].map(|()| Col::new(Type::BIGINT));
+
+    let tagged =
+        |delta: Delta, tag| delta.with_rows(delta.rows.extend([(is_new.clone(), Expr::int(tag))]));
+    let matches = tagged(Delta::of(near), 1).plus(Some(tagged(right_delta.negated(), 0)));
+    let counts = vec![
+        (now.clone(), Call::new("max", [is_new.expr()])),
+        (before.clone(), Call::new("sum", [matches.weight.expr()])),
+    ];
+    let keys = [number]
+        .into_iter()
+        .chain(left.rows.cols().iter().filter(|col| *col != number))
+        .cloned()
+        .collect();
+    let counted = left
+        .rows
+        .join(&matches.rows, on.to_vec())
+        .aggregate(keys, counts);
+    let gain = now
+        .expr()
+        .arithmetic("-", before.expr().compare_zero(">").cast(Type::BIGINT));
+    let weighted = (
+        left.weight.clone(),
+        left.weight.expr().arithmetic("*", gain.clone()),
+    );
+    left.with_rows(counted.filter([gain.compare_zero("<>")]).extend([weighted]))
 }

@@ -92,6 +92,16 @@ pub struct Input {
     pub change: Option<Change>,
 }
 
+/// How to fill one table.
+pub struct Load {
+    /// Its name.
+    pub table: TableName,
+    /// A `SELECT` of its rows.
+    pub rows: String,
+    /// The columns that are best stored uncompressed.
+    pub uncompressed: Vec<String>,
+}
+
 /// One state table, as one refresh finds it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct StateTable {
@@ -215,14 +225,13 @@ impl Program {
             .collect()
     }
 
-    /// The `SELECT` that fills each state table, in order.
-    pub fn load(&self, inputs: &[Input]) -> Vec<(TableName, String)> {
+    /// How to fill each state table, in order.
+    pub fn load(&self, inputs: &[Input]) -> Vec<Load> {
         let table = |origin: &Origin| self.input_name(origin, inputs, "");
-        let load = |stage: &stage::Stage| {
-            (
-                self.state_table(stage.number),
-                Printer::new(&table).output(&stage.sorted_load()),
-            )
+        let load = |stage: &Stage| Load {
+            table: self.state_table(stage.number),
+            rows: Printer::new(&table).output(&stage.sorted_load()),
+            uncompressed: stage.searched_texts(),
         };
         self.staged.stages.iter().map(load).collect()
     }

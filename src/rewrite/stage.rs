@@ -14,6 +14,9 @@ use std::sync::Arc;
 /// each column of each 2,048 rows that an `UPDATE` touches, and soon checkpoints at every commit.
 const MOST_UPDATED_VALUES: u64 = 24 * 2048;
 
+/// So many texts are read quickly from a dictionary.
+const MOST_DICTIONARY_VALUES: u64 = 10_000;
+
 #[derive(Clone)]
 pub(crate) enum Rule {
     /// The input's rows as they are.
@@ -207,6 +210,28 @@ impl Stage {
             order: order.into_iter().collect(),
             ..Output::new(self.load(), self.stored.clone())
         }
+    }
+
+    /// The columns to store uncompressed: keys of many different texts, which each refresh must read
+    /// all of to find a few. DuckDB takes several times as long over compressed ones.
+    pub fn searched_texts(&self) -> Vec<String> {
+        let is_plain = |col: &Col| !col.ty.is_nested() && col.ty.collation().is_none();
+        let keys = match &self.rule {
+            Rule::Groups(groups)
+                if self.facts.rows >= Facts::LARGE && self.stored.iter().all(is_plain) =>
+            {
+                &groups.keys[..]
+            }
+            _ => &[],
+        };
+        let is_varied = |key: &&Col| {
+            key.ty == Type::VARCHAR
+                && self.input.distinct_values(&key.expr()) > Some(MOST_DICTIONARY_VALUES)
+        };
+        keys.iter()
+            .filter(is_varied)
+            .filter_map(|key| Some(self.field(key)?.to_string()))
+            .collect()
     }
 
     fn field(&self, col: &Col) -> Option<Arc<str>> {

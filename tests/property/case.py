@@ -18,6 +18,12 @@ from .schema import PRELUDE, Table
 
 VARIANTS = ("single", "chain", "on_read")
 
+# Large tables get other plans, and real ones would be slow. So the stored statistics are forged.
+_FORGE = """UPDATE _openivm.openivm_views SET record = replace(replace(
+    regexp_replace(record, '"rows":\\d+', '"rows":{rows}', 'g'),
+    '"clustered":[]', '"clustered":["a"]'),
+    '"ranges":{{}}', '"ranges":{{"a":[-29360126,4194306]}}')"""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -37,10 +43,16 @@ class Case:
     batches: Sequence[Sequence[str]]
     on_read: bool
     operators: frozenset[str]
+    pretended_rows: int = 0
+    """If set, the views are planned as if each table had this many rows."""
 
     def creates(self) -> list[str]:
         policy = " REFRESH ON READ" if self.on_read else ""
-        return [f"CREATE MATERIALIZED VIEW {name}{policy} AS {q.sql}" for name, q in self.views]
+        creates = [f"CREATE MATERIALIZED VIEW {name}{policy} AS {q.sql}" for name, q in self.views]
+        if not self.pretended_rows:
+            return creates
+        forge = _FORGE.format(rows=self.pretended_rows)
+        return [*creates, forge, "CREATE TABLE reread (i INTEGER)", "PRAGMA refresh_all"]
 
     def refreshes_after(self, batch: int) -> bool:
         """Under REFRESH ON READ, several batches pile up between refreshes."""
@@ -82,7 +94,8 @@ def generate(seed: int, options: Options) -> Case:
             batches.append([table.insert(random.randint(1, 2)) for table in changed])
         else:
             batches.append([sql for table in changed for sql in table.change()])
-    return Case(setup, views, batches, variant == "on_read", frozenset(queries.used))
+    rows = 0 if variant == "on_read" else random.choice([0, 0, 60_000, 10_000_000])
+    return Case(setup, views, batches, variant == "on_read", frozenset(queries.used), rows)
 
 
 class Verdict(Enum):
