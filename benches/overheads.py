@@ -70,36 +70,49 @@ def idle(options: Options) -> Report:
     )
 
 
+def _small_refreshes(client: Client) -> Callable[[], float]:
+    """Creates a view. Each call then updates 10 rows and gives the time of the refresh."""
+    run(client, _TABLE, f"CREATE MATERIALIZED VIEW v AS {_QUERY}")
+    numbers = count()
+
+    def step() -> float:
+        first = next(numbers) % 100 * 10
+        run(client, f"UPDATE t SET x = x + 1 WHERE id BETWEEN {first} AND {first + 9}")
+        elapsed, method = timed_refresh(client, "v")
+        if method != "incremental":
+            raise SystemExit(f"a small refresh was {method}")
+        return elapsed
+
+    return step
+
+
 def endurance(options: Options) -> Report:
     """The 10,000th small refresh against the 100th, in memory and on file."""
     rounds = max(options.rounds or 10_000, 200)
     table, figures = [], []
-    with _new_file(options) as file:
-        for place, database in {"in memory": ":memory:", "on file": str(file)}.items():
-            with session(options.client, database, options.settings) as client:
-                run(client, _TABLE, f"CREATE MATERIALIZED VIEW v AS {_QUERY}")
-                times, methods, sizes = [], set(), []
-                for number in range(1, rounds + 1):
-                    first = number % 100 * 10
-                    run(client, f"UPDATE t SET x = x + 1 WHERE id BETWEEN {first} AND {first + 9}")
-                    elapsed, method = timed_refresh(client, "v")
-                    times.append(elapsed)
-                    methods.add(method)
-                    if number in (150, rounds):
-                        sizes.append(stored_bytes(client))
-                if client.timed("FROM v ORDER BY k")[1] != client.timed(f"{_QUERY} ORDER BY k")[1]:
-                    raise SystemExit("the view differs from its query")
-            early, late = median(times[50:150]), median(times[-100:])
-            table.append({
-                "database": place,
-                "100th ms": early,
-                f"{rounds}th ms": late,
-                "early bytes": sizes[0],
-                "late bytes": sizes[1],
-                "methods": ", ".join(sorted(methods)),
-            })  # fmt: skip
-            figures.append(Figure(f"time {place}, late over early", late / early, at_most=1.3))
-            figures.append(Figure(f"storage {place}, late over early", sizes[1] / sizes[0]))
+    for place in ("in memory", "on file"):
+        with ExitStack() as stack:
+            clients = []
+            for _ in range(2):
+                path = stack.enter_context(_new_file(options)) if place == "on file" else ":memory:"
+                clients.append(stack.enter_context(session(options.client, path, options.settings)))
+            young, old = map(_small_refreshes, clients)
+            _medians(50, [young])
+            # Storage is compared from here on, since the first checkpoints each take new blocks.
+            _medians(rounds // 2, [old])
+            halfway = stored_bytes(clients[1])
+            _medians(rounds - rounds // 2 - 50, [old])
+            # Two databases take turns, so that both meet the same load on the machine.
+            early, late = _medians(100, [young, old])
+            size = stored_bytes(clients[1])
+            if (
+                clients[1].timed("FROM v ORDER BY k")[1]
+                != clients[1].timed(f"{_QUERY} ORDER BY k")[1]
+            ):
+                raise SystemExit("the view differs from its query")
+        table.append({"database": place, "100th ms": early, f"{rounds}th ms": late, "bytes": size})
+        figures.append(Figure(f"time {place}, late over early", late / early, at_most=1.3))
+        figures.append(Figure(f"storage {place}, at the end over halfway", size / halfway))
     return Report("Refreshes of 10 updated rows, medians of 100", table, figures)
 
 

@@ -14,7 +14,7 @@ use super::session::Session;
 use crate::capture::{Bookkeeping, Pending};
 use crate::catalog::history::{self, Entry, History};
 use crate::catalog::{Store, View, cursors};
-use crate::cost_model::{Estimate, Forecast, Sample, Shape, Side, Sizes, Source};
+use crate::cost_model::{Estimate, Forecast, Shape, Side, Sizes, Source};
 use crate::db::{Db, micros_now};
 use crate::quote::{TableName, literal};
 use crate::rewrite::{StateTable, Strategy};
@@ -142,7 +142,7 @@ impl Ledger {
             Some(shape) => shape.estimate(&sizes),
             None => Estimate::of_rerun(self.state_rows.iter().sum()),
         };
-        let samples: Vec<_> = self.history.entries().map(|entry| entry.sample).collect();
+        let samples: Vec<_> = self.history.entries().map(Entry::sample).collect();
         let forecast = Forecast::new(estimate, &samples, settings.cost_decay);
         let is_distrusted = pending.iter().any(|pending| pending.distrust.is_some());
         match self.shape.is_none() || compiled.stale.is_some() || is_distrusted {
@@ -226,26 +226,19 @@ impl Trial {
         delta_rows: u64,
         mut books: Bookkeeping,
     ) -> Ledger {
-        let (side, other) = match method {
-            Strategy::Full | Strategy::CurrentDiffRecompute => (Side::Recompute, Side::Incremental),
-            _ => (Side::Incremental, Side::Recompute),
-        };
-        let (history, (cost, predicted_ms)) = (&mut self.ledger.history, self.forecast.of(side));
+        let (history, estimate) = (&mut self.ledger.history, self.forecast.estimate);
         let ms = |duration: Duration| duration.as_micros() as f64 / 1e3;
         let entry = Entry {
+            number: history.next_number(),
             at: micros_now(),
-            method: method.to_string(),
-            sample: Sample {
-                number: history.next_number(),
-                side,
-                cost,
-                planned: self.planned,
-                ms: ms(duration),
-            },
-            other: self.forecast.of(other).0,
-            predicted_ms,
-            deciding_ms: ms(self.deciding),
+            method,
+            planned: self.planned,
             delta_rows,
+            incremental: estimate.incremental,
+            recompute: estimate.recompute,
+            predicted_ms: self.forecast.of(Side::of(method)).1,
+            ms: ms(duration),
+            deciding_ms: ms(self.deciding),
         };
         let write = history.add(&store.catalog, entry, |value| books.param(value));
         books.write(write);
@@ -392,21 +385,22 @@ pub async fn show_history(session: &mut Session, name: &Name) -> Result<String> 
     let (store, view) = session.view(name).await?;
     let history = History::read(&session.db, &store.catalog, view.id).await;
     let mut entries: Vec<_> = history.entries().collect();
-    entries.sort_by_key(|entry| -entry.sample.number);
+    entries.sort_by_key(|entry| -entry.number);
     let row = |entry: &&Entry| {
-        let [incremental, recompute] = match entry.sample.side {
-            Side::Incremental => [entry.sample.cost, entry.other],
-            Side::Recompute => [entry.other, entry.sample.cost],
-        };
+        let Entry {
+            incremental,
+            recompute,
+            ..
+        } = entry;
         [
             literal(&view.name),
             format!("make_timestamptz({}::BIGINT)", entry.at),
-            literal(&entry.method),
+            literal(&entry.method.to_string()),
             number(incremental.compute),
             number(incremental.write),
             number(recompute.compute),
             number(recompute.write),
-            number(entry.sample.ms),
+            number(entry.ms),
             number(entry.predicted_ms),
             entry.delta_rows.to_string(),
             number(entry.deciding_ms),

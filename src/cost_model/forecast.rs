@@ -1,10 +1,9 @@
 //! From static costs and earlier refreshes to milliseconds, and to a choice.
 
-use serde::{Deserialize, Serialize};
-
 use super::estimate::Estimate;
 use super::regression::{Features, Point, fit};
 use super::work::Cost;
+use crate::rewrite::Strategy;
 
 /// Milliseconds for one unit of compute, one of writing, one step, and planning one step.
 const INCREMENTAL_PRIOR: Features = Features::new(1.6e-6, 5.5e-5, 0.2, 0.8);
@@ -36,7 +35,7 @@ const BACKOFF: i64 = 4;
 const WORTH_A_TRIAL_MS: f64 = 10.0;
 
 /// A way to refresh.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// Applying the pending changes, by whichever strategy the view has.
     Incremental,
@@ -44,8 +43,18 @@ pub enum Side {
     Recompute,
 }
 
+impl Side {
+    /// The side that `method` is on.
+    pub fn of(method: Strategy) -> Self {
+        match method {
+            Strategy::Full | Strategy::CurrentDiffRecompute => Self::Recompute,
+            _ => Self::Incremental,
+        }
+    }
+}
+
 /// One measured refresh.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     /// It grows by one with each refresh of the view.
     pub number: i64,

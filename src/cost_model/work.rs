@@ -2,7 +2,6 @@
 
 use std::ops::{Add, AddAssign, Mul};
 
-use serde::{Deserialize, Serialize};
 use strum::{EnumCount, EnumIter, IntoEnumIterator};
 
 /// The price of [`Task::Find`] in units of writing.
@@ -107,7 +106,7 @@ impl AddAssign for Work {
 }
 
 /// The static cost of one way to refresh.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cost {
     /// Finding the rows to write.
     pub compute: f64,

@@ -154,7 +154,7 @@ impl Rewriter {
             .cloned()
             .collect();
         let rescans = !reasons.is_empty();
-        let [stale, keep] = [(); 2].map(|()| Col::new(Type::BOOLEAN));
+        let [stale, keep, stays] = [(); 3].map(|()| Col::new(Type::BOOLEAN));
         let is_stale = rescans.then(|| {
             (
                 stale.clone(),
@@ -185,7 +185,18 @@ impl Rewriter {
                 false => (col.clone(), expr.clone()),
             });
         let values = all.values.iter().cloned().chain([(keep.clone(), is_kept)]);
-        let mut new = self.script.share(&merged.extend(values).extend(extras));
+        let updatable = is_updatable(stage, groups);
+        let is_staying = Expr::all(
+            [keep.expr(), had.clone()]
+                .into_iter()
+                .chain(updatable.clone()),
+        );
+        let mut new = self.script.share(
+            &merged
+                .extend(values)
+                .extend(extras)
+                .extend([(stays.clone(), is_staying)]),
+        );
         if rescans {
             let touched = self
                 .script
@@ -197,14 +208,17 @@ impl Rewriter {
                 .map(|(copy, _)| copy)
                 .chain([&stage.rowid])
                 .map(Col::nulled);
-            let rescanned = rescanned.extend(unknown.chain([(keep.clone(), Expr::boolean(true))]));
+            let rescanned = rescanned.extend(unknown.chain([
+                (keep.clone(), Expr::boolean(true)),
+                (stays.clone(), Expr::boolean(false)),
+            ]));
             new = self.script.share(&Plan::union([rescanned, new]));
         }
-        let may_drop = rescans || (may_lose && !groups.keys.is_empty());
+        let moves = rescans || updatable.is_some() || (may_lose && !groups.keys.is_empty());
         Some(Update {
             removed: Some(new.filter([had.clone()])),
             added: new.filter([keep.expr()]).select(&stage.stored),
-            in_place: Some(in_place(stage, groups, &new, &keep, may_drop)),
+            in_place: Some(in_place(stage, groups, &new, [&keep, &stays], moves)),
             change: TableChange::Revision(Revision {
                 rows: new,
                 old,
@@ -217,52 +231,52 @@ impl Rewriter {
     }
 }
 
-/// The writes that store the rows of `new` to `keep`, and drop the others.
-/// DuckDB skips an `UPDATE` to a value that compares equal to the old
-/// one, so a row that might hide a change that way is deleted and inserted.
-fn in_place(
-    stage: &Stage,
-    groups: &Groups,
-    new: &Plan,
-    keep: &Col,
-    may_drop: bool,
-) -> Vec<(Plan, Write)> {
+/// The condition that an `UPDATE` to the row's values is sure to be stored. DuckDB skips one to a
+/// value that compares equal to the old one, so a row that might hide a change that way is deleted
+/// and inserted.
+fn is_updatable(stage: &Stage, groups: &Groups) -> Option<Expr> {
     let is_plain = |col: &Col| match col.ty.is_float() {
-        true => Expr::any([
-            col.expr().compare_zero("="),
-            Expr::call("isnan", [col.expr()], Type::BOOLEAN),
-        ])
-        .not()
-        .or_else(Expr::boolean(true)),
+        // Neither zero nor NaN, which is above infinity.
+        true => {
+            let size = Expr::call("abs", [col.expr()], col.ty.clone());
+            let is_number = size
+                .clone()
+                .compare("<=", Expr::constant("inf", col.ty.clone()));
+            Expr::all([size.compare_zero(">"), is_number])
+        }
         false => Expr::boolean(false),
     };
     let loose = stage.stored.iter().filter(|col| {
         col.ty.has_loose_equality() && (col.ty.is_float() || !groups.keys.contains(col))
     });
     let plain: Vec<_> = loose.map(is_plain).collect();
+    (!plain.is_empty()).then(|| Expr::all(plain).or_else(Expr::boolean(true)))
+}
+
+/// The writes that store the rows of `new` to `keep`, and drop the others. A row that `stays` is updated.
+fn in_place(
+    stage: &Stage,
+    groups: &Groups,
+    new: &Plan,
+    [keep, stays]: [&Col; 2],
+    moves: bool,
+) -> Vec<(Plan, Write)> {
     let (stored, rowid, fixed) = (stage.stored.clone(), stage.rowid.clone(), groups.keys.len());
-    let is_stored = rowid.expr().null_test().not();
-    let moves = may_drop || !plain.is_empty();
-    let stays = Expr::all([keep.expr(), is_stored.clone()].into_iter().chain(plain));
-    let mut writes = vec![(
-        new.filter([stays.clone()]),
-        Write::Update {
-            stored: stored.clone(),
-            fixed,
-            rowid: rowid.clone(),
-        },
-    )];
+    let (goes, is_stored) = (stays.expr().not(), rowid.expr().null_test().not());
+    let update = Write::Update {
+        stored: stored.clone(),
+        fixed,
+        rowid: rowid.clone(),
+    };
+    let mut writes = vec![(new.filter([stays.expr()]), update)];
     writes.extend(moves.then(|| {
         (
-            new.filter([is_stored, stays.clone().not()]),
+            new.filter([is_stored, goes.clone()]),
             Write::Delete { rowid },
         )
     }));
-    writes.extend((moves || fixed > 0).then(|| {
-        (
-            new.filter([keep.expr(), stays.not()]),
-            Write::Insert { stored },
-        )
-    }));
+    writes.extend(
+        (moves || fixed > 0).then(|| (new.filter([keep.expr(), goes]), Write::Insert { stored })),
+    );
     writes
 }

@@ -51,7 +51,8 @@ use std::fmt;
 pub const WEIGHT: &str = "_openivm_weight";
 
 /// How a view is refreshed, from the way that recomputes least to the one that recomputes most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The history stores their places in this list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr)]
 pub enum Strategy {
     /// Deltas only.
     Incremental,

@@ -14,6 +14,9 @@ use std::sync::Arc;
 /// each column of each 2,048 rows that an `UPDATE` touches, and soon checkpoints at every commit.
 const MOST_UPDATED_VALUES: u64 = 24 * 2048;
 
+/// A table with more keys spans several row groups, which a search can skip if it is sorted.
+const SORTED_VALUES: u64 = 250_000;
+
 /// So many texts are read quickly from a dictionary.
 const MOST_DICTIONARY_VALUES: u64 = 10_000;
 
@@ -193,10 +196,21 @@ impl Stage {
         let Rule::Groups(groups) = &self.rule else {
             return None;
         };
+        let values = |key: &&Col| {
+            self.input
+                .distinct_values(&key.expr())
+                .filter(|_| key.ty.integer().is_some())
+        };
+        let sharpest = groups
+            .keys
+            .iter()
+            .max_by_key(values)
+            .filter(|key| values(key) > Some(SORTED_VALUES));
         groups
             .keys
             .iter()
             .find(|key| self.input.is_large() && self.input.follows_storage(key))
+            .or(sharpest)
     }
 
     /// As [`Self::load`], in the order in which to store them.
