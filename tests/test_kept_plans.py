@@ -115,7 +115,7 @@ def test_the_least_recently_used_plans_are_dropped():
     assert kept(con, FIRST) == ["1"]
     con.execute("SET default_order = 'DESC'")
     assert kept(con, FIRST) == ["1"]
-    for i in range(256):
+    for i in range(1024):
         kept(con, f"SELECT {i}")
     assert kept(con, FIRST) == ["3"]
 

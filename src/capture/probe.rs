@@ -1,6 +1,7 @@
 //! What is pending, for any number of views in one statement, and how a view consumes it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -75,6 +76,8 @@ impl LogState {
 /// The state of some sources. It holds until the transaction writes to one of them.
 #[derive(Debug)]
 pub struct Probe {
+    /// How long reading the logs took.
+    pub took: Duration,
     catalog: String,
     logs: HashMap<String, LogState>,
     may_write: bool,
@@ -117,7 +120,7 @@ impl Probe {
 
     async fn read(db: &Db, store: &Store, logs: &[&Log], with_unlogged: bool) -> Self {
         let mut states: Vec<_> = logs.iter().map(|_| LogState::default()).collect();
-        let mut generations = HashMap::new();
+        let (mut generations, started) = (HashMap::new(), Instant::now());
         let mut rows = Vec::new();
         // Grouping takes twice as long, and mostly a log holds one batch.
         for by_batch in [false, true].into_iter().filter(|_| !logs.is_empty()) {
@@ -150,6 +153,7 @@ impl Probe {
             }
         }
         Self {
+            took: started.elapsed(),
             catalog: store.catalog.clone(),
             may_write: !with_unlogged && !store.read_only,
             advances: Mutex::default(),

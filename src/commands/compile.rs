@@ -13,21 +13,20 @@ use super::cost::Ledger;
 use super::definition::{Definition, bind};
 use super::session::Session;
 use super::stand_ins::StandIns;
+use super::variant::Variant;
 use super::{Result, facts, on_read};
-use crate::capture::{Capture, Pending, Site};
+use crate::capture::{Capture, Site};
 use crate::catalog::{Refresh, Store, View, ViewId};
 use crate::db::{Db, Version};
 use crate::plan::{Query, Unsupported};
 use crate::quote::list;
-use crate::rewrite::{Input, Program, StateTable, Strategy};
+use crate::rewrite::{Program, Strategy};
 use crate::settings::{RefreshMode, Settings};
 use crate::syntax::Method;
 
 /// Past this many variants of one view's statements, the kept ones are dropped.
 const KEPT_SCRIPTS: usize = 64;
 
-/// The inputs of a refresh, the rough size of each change, and the state tables.
-type ScriptKey = (Vec<Input>, Vec<u32>, Vec<StateTable>);
 type Script = Arc<[Arc<str>]>;
 
 /// A view, ready to be refreshed.
@@ -40,7 +39,7 @@ pub struct Compiled {
     /// Why the view must be rebuilt.
     pub stale: Option<String>,
     pub analysis: Arc<Analysis>,
-    scripts: Arc<Mutex<HashMap<ScriptKey, Script>>>,
+    scripts: Arc<Mutex<HashMap<Variant, Script>>>,
     /// The catalogs that it was compiled against, if it holds for as long as they do.
     versions: Option<Vec<(String, Option<Version>)>>,
 }
@@ -235,31 +234,25 @@ impl Compiled {
         &self.analysis.ledger
     }
 
-    /// The statements that apply `pending`, which `inputs` read.
-    pub fn script(
-        &self,
-        program: &Program,
-        inputs: Vec<Input>,
-        pending: &[Pending],
-        tables: Vec<StateTable>,
-    ) -> Script {
-        // A kept plan suits the sizes for which it was made, and another text gets another plan.
-        let sizes = pending
-            .iter()
-            .map(|pending| pending.rows().max(1).ilog(128))
-            .collect();
+    /// The statements that apply the pending changes.
+    pub fn script(&self, program: &Program, variant: &Variant) -> Script {
         let mut scripts = self.scripts.lock();
         if scripts.len() > KEPT_SCRIPTS {
             scripts.clear();
         }
-        let generate = |(inputs, sizes, tables): &ScriptKey| {
+        let generate = |Variant {
+                            inputs,
+                            sizes,
+                            tables,
+                        }: &Variant| {
+            // Another text gets another plan.
             let statements = program.refresh(inputs, tables).into_iter();
             statements
                 .map(|sql| format!("{sql} /* sizes {} */", list(sizes)).into())
                 .collect()
         };
         scripts
-            .entry((inputs, sizes, tables))
+            .entry(variant.clone())
             .or_insert_with_key(generate)
             .clone()
     }

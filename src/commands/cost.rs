@@ -1,6 +1,7 @@
 //! The cost model's part in a refresh, `PRAGMA refresh_cost` and `PRAGMA refresh_history`.
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,7 @@ use super::install::logs_above;
 use super::output;
 use super::refresh::{Decision, decide};
 use super::session::Session;
+use super::variant::Variant;
 use crate::capture::{Bookkeeping, Pending};
 use crate::catalog::history::{self, Entry, History};
 use crate::catalog::{Store, View, cursors};
@@ -41,8 +43,8 @@ pub struct Ledger {
     corrections: Vec<f64>,
     /// The rows that may still change before the next count.
     allowance: f64,
-    /// A version of the catalog, and the addresses of the scripts that were planned under it.
-    planned: (u64, HashSet<usize>),
+    /// A version of the catalog, and the hashes of the variants that were planned under it.
+    planned: (u64, HashSet<u64>),
 }
 
 fn growth(pending: Option<&Pending>) -> f64 {
@@ -125,6 +127,7 @@ impl Ledger {
         store: &Store,
         compiled: &Compiled,
         pending: &[Pending],
+        planned: bool,
     ) -> Forecast {
         let source = |(i, rows): (usize, &f64)| Source {
             rows: (rows + growth(pending.get(i))).max(0.0),
@@ -143,7 +146,7 @@ impl Ledger {
             None => Estimate::of_rerun(self.state_rows.iter().sum()),
         };
         let samples: Vec<_> = self.history.entries().map(Entry::sample).collect();
-        let forecast = Forecast::new(estimate, &samples, settings.cost_decay);
+        let forecast = Forecast::new(estimate, planned, &samples, settings.cost_decay);
         let is_distrusted = pending.iter().any(|pending| pending.distrust.is_some());
         match self.shape.is_none() || compiled.stale.is_some() || is_distrusted {
             true => forecast.with_no_choice(),
@@ -155,21 +158,27 @@ impl Ledger {
 /// One refresh, from its forecast to its sample.
 pub struct Trial {
     pub forecast: Forecast,
+    /// What tells which statements apply the changes.
+    pub variant: Variant,
     ledger: Ledger,
-    planned: bool,
     deciding: Duration,
     started: Instant,
 }
 
+fn hash(variant: &Variant) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(variant)
+}
+
 impl Trial {
-    /// Predicts the refresh that consumes `pending`, and starts its clock. `generation` is the view's
-    /// own cursor, if that was read.
+    /// Predicts the refresh that consumes `pending`, and starts its clock at `spent`. `generation` is
+    /// the view's own cursor, if that was read.
     pub async fn start(
         session: &Session,
         store: &Store,
         compiled: &Compiled,
         pending: &[Pending],
         generation: Option<i64>,
+        spent: Duration,
     ) -> Self {
         let (db, began) = (&session.db, Instant::now());
         let kept = compiled.ledger().lock().clone().filter(|ledger| {
@@ -184,36 +193,29 @@ impl Trial {
         if ledger.allowance < 0.0 && compiled.stale.is_none() {
             ledger.count(db, store, compiled, pending).await;
         }
-        Self {
-            forecast: ledger.forecast(&session.settings, store, compiled, pending),
-            ledger,
-            planned: false,
-            deciding: began.elapsed(),
-            started: Instant::now(),
+        if ledger.planned.0 != store.version.schema {
+            ledger.planned = (store.version.schema, HashSet::new());
         }
-    }
-
-    /// The state tables, in round numbers so that the same statements go on serving.
-    pub fn state_tables(&self, store: &Store, view: &View) -> Vec<StateTable> {
+        // Round numbers let the same statements go on serving.
         let table = |(rows, is_tracked): (&f64, bool)| StateTable {
             rows: (*rows as u64).next_power_of_two(),
             is_tracked,
         };
-        self.ledger
+        let tables = ledger
             .state_rows
             .iter()
-            .zip(tracked(store, view))
+            .zip(tracked(store, &compiled.view))
             .map(table)
-            .collect()
-    }
-
-    /// Notes that `script` is about to run. The first time, it must also be planned.
-    pub fn runs(&mut self, store: &Store, script: &Arc<[Arc<str>]>) {
-        let (version, scripts) = &mut self.ledger.planned;
-        if std::mem::replace(version, store.version.schema) != store.version.schema {
-            scripts.clear();
+            .collect();
+        let variant = Variant::new(&session.settings, store, &compiled.view, pending, tables);
+        let planned = !ledger.planned.1.contains(&hash(&variant));
+        Self {
+            forecast: ledger.forecast(&session.settings, store, compiled, pending, planned),
+            variant,
+            ledger,
+            deciding: began.elapsed(),
+            started: Instant::now() - spent,
         }
-        self.planned = scripts.insert(script.as_ptr() as usize);
     }
 
     /// Runs `books` with the history's new entry among them.
@@ -232,7 +234,8 @@ impl Trial {
             number: history.next_number(),
             at: micros_now(),
             method,
-            planned: self.planned,
+            planned: Side::of(method) == Side::Incremental
+                && self.ledger.planned.1.insert(hash(&self.variant)),
             delta_rows,
             incremental: estimate.incremental,
             recompute: estimate.recompute,
@@ -288,10 +291,10 @@ pub async fn loaded(session: &Session, store: &Store, compiled: &Compiled, durat
     ledger.count(db, store, compiled, &[]).await;
     let trial = Trial {
         forecast: ledger
-            .forecast(&session.settings, store, compiled, &[])
+            .forecast(&session.settings, store, compiled, &[], false)
             .with_no_choice(),
         ledger,
-        planned: false,
+        variant: Variant::default(),
         deciding: Duration::ZERO,
         started: Instant::now(),
     };
@@ -336,7 +339,15 @@ pub async fn foresee(
         cursors::generation(&store.catalog, compiled.view.id)
     );
     let generation = session.db.query_cached(&generation.into(), &[]).await[0].int(0);
-    let trial = Trial::start(session, store, compiled, pending, Some(generation)).await;
+    let trial = Trial::start(
+        session,
+        store,
+        compiled,
+        pending,
+        Some(generation),
+        Duration::ZERO,
+    )
+    .await;
     let decision = match &compiled.stale {
         Some(stale) => Decision::Rerun(stale.clone()),
         None => decide(&session.settings, compiled, pending, None).weighed(

@@ -3,7 +3,7 @@
 use super::Result;
 use super::compile::Compiled;
 use super::output::{self, text};
-use super::refresh::{self, Decision};
+use super::refresh::Decision;
 use super::session::Session;
 use crate::capture::{Capture, Pending, Probe};
 use crate::catalog::{Refresh, Store, View};
@@ -191,11 +191,11 @@ pub async fn explain(session: &mut Session, name: &Name) -> Result<String> {
             }
         }
         (Decision::Apply, Some(program)) => {
-            let inputs = refresh::inputs(&session.settings, &store, &view, &pending, |i| {
+            let inputs = super::variant::inputs(&session.settings, &store, &view, &pending, |i| {
                 pending[i].position.to_string()
             });
             program
-                .refresh(&inputs, &trial.state_tables(&store, &view))
+                .refresh(&inputs, &trial.variant.tables)
                 .iter()
                 .for_each(|sql| add("sql", sql));
         }

@@ -21,6 +21,7 @@ mod session;
 mod stand_ins;
 mod substitute;
 mod upsert;
+mod variant;
 mod verify;
 
 use crate::catalog::{self, Store};

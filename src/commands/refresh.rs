@@ -12,12 +12,12 @@ use super::install::{install, mend, reload, settle};
 use super::output;
 use super::session::{Session, writable};
 use super::{Error, Result, facts, schedule};
-use crate::capture::{Bookkeeping, Capture, Pending, Probe};
+use crate::capture::{Bookkeeping, Pending, Probe};
 use crate::catalog::{Store, View, ViewId};
 use crate::cost_model::Forecast;
 use crate::db::{Param, Shown};
 
-use crate::rewrite::{Input, Strategy};
+use crate::rewrite::Strategy;
 use crate::settings::{Cascade, RefreshMode, Settings};
 use crate::syntax::{Method, Name};
 
@@ -204,12 +204,13 @@ async fn refresh(
         }
         refitted = Some(fresh);
     }
-    let mut trial = Trial::start(
+    let trial = Trial::start(
         session,
         store,
         &compiled,
         &pending,
         probe.generation(view.id),
+        probe.took,
     )
     .await;
     let decision = decision.weighed(&session.settings, method, &trial.forecast);
@@ -231,12 +232,7 @@ async fn refresh(
                 .iter()
                 .map(|pending| Param::Int(pending.position))
                 .collect();
-            let inputs = inputs(&session.settings, store, &view, &pending, |i| {
-                format!("${}::BIGINT", i + 1)
-            });
-            let script =
-                compiled.script(program, inputs, &pending, trial.state_tables(store, &view));
-            trial.runs(store, &script);
+            let script = compiled.script(program, &trial.variant);
             for statement in script.iter() {
                 db.query_cached(statement, &positions).await;
             }
@@ -323,35 +319,6 @@ pub fn decide(
         _ if settings.skip_empty_deltas && pending.iter().all(Pending::is_empty) => Decision::Skip,
         _ => Decision::Apply,
     }
-}
-
-/// The sources as the program reads them. `position` gives an expression for the position in each.
-pub fn inputs(
-    settings: &Settings,
-    store: &Store,
-    view: &View,
-    pending: &[Pending],
-    position: impl Fn(usize) -> String,
-) -> Vec<Input> {
-    let input = |(i, (source, pending)): (usize, (&Capture, &Pending))| {
-        let assumed = Pending {
-            inserts: 1,
-            deletes: 1,
-            ..pending.clone()
-        };
-        let pending = if settings.skip_empty_deltas || pending.rows() > 0 {
-            pending
-        } else {
-            &assumed
-        };
-        source.input(&store.catalog, pending, &position(i))
-    };
-    view.sources
-        .iter()
-        .zip(pending)
-        .enumerate()
-        .map(input)
-        .collect()
 }
 
 fn report(outcomes: &[Outcome]) -> Shown {

@@ -6,7 +6,7 @@ use super::work::{Cost, Task, Work};
 /// DuckDB skips the parts of a table that cannot hold a key in groups of this many rows.
 const ROW_GROUP: f64 = 122_880.0;
 
-/// A search costs at most this share of a scan.
+/// A search reads at most this share of what a scan does.
 const SEARCHED: f64 = 0.6;
 
 /// No estimate of rows is larger. This keeps the arithmetic finite for any width of join.
@@ -193,6 +193,12 @@ impl Shape {
             let is_priced = delta.rows() > 0.0 || !sizes.skip_empty_deltas;
             walk.sources.push((source.rows, is_priced.then_some(delta)));
         }
+        // Either side first counts what is pending.
+        if let Some(pending) = Delta::sum(walk.sources.iter().filter_map(|(_, delta)| *delta)) {
+            let counting = Task::Scan * pending.rows() + Task::Step * sizes.sources.len() as f64;
+            walk.incremental += counting;
+            walk.recompute += counting;
+        }
         for (number, (input, stage)) in self.stages.iter().enumerate() {
             let input = walk.flow(input);
             let stage = &Stage {
@@ -225,7 +231,7 @@ impl Walk {
                     raw: false,
                     ..delta
                 });
-                self.read(Flow::table(rows, *width, delta), Task::Net * *width)
+                self.read(Flow::table(rows, *width, delta), Task::Log * *width)
             }
             Op::Constant { rows } => Flow::table(*rows, 1.0, None),
             Op::Linear { input, factor } => {

@@ -6,8 +6,8 @@ use super::work::Cost;
 use crate::rewrite::Strategy;
 
 /// Milliseconds for one unit of compute, one of writing, one step, and planning one step.
-const INCREMENTAL_PRIOR: Features = Features::new(1.6e-6, 5.5e-5, 0.2, 0.8);
-const RECOMPUTE_PRIOR: Features = Features::new(1.1e-6, 4e-5, 0.4, 0.0);
+const INCREMENTAL_PRIOR: Features = Features::new(1.6e-6, 3.4e-5, 0.43, 0.53);
+const RECOMPUTE_PRIOR: Features = Features::new(1.4e-6, 4.4e-5, 0.63, 0.0);
 
 /// A side with this many samples is calibrated.
 const ENOUGH_SAMPLES: usize = 3;
@@ -73,7 +73,7 @@ pub struct Sample {
 pub struct Forecast {
     /// What it rests on.
     pub estimate: Estimate,
-    /// Of applying the pending changes, once that is planned.
+    /// Of applying the pending changes.
     pub incremental_ms: f64,
     /// Of rerunning the query.
     pub recompute_ms: f64,
@@ -103,6 +103,12 @@ fn learn(prior: Features, samples: &[&Sample], decay: f64) -> Features {
     prior.component_mul(&fit(&samples.iter().map(point).collect::<Vec<_>>()))
 }
 
+/// The share of `samples` that had to be planned, drawn towards none while they are few.
+fn planned_share(samples: &[&Sample]) -> f64 {
+    samples.iter().filter(|sample| sample.planned).count() as f64
+        / (samples.len() + ENOUGH_SAMPLES) as f64
+}
+
 /// What may be lost on trying the side of `others`, given the `samples` of this side since then.
 fn stake(samples: &[&Sample], others: &[&Sample]) -> f64 {
     let last = others.iter().map(|sample| sample.number).max();
@@ -125,7 +131,8 @@ fn is_doubted(increments: &[&Sample], recomputes: &[&Sample]) -> bool {
 
 impl Forecast {
     /// Predicts both sides. With each later refresh, a sample's weight is multiplied by `decay`.
-    pub fn new(estimate: Estimate, samples: &[Sample], decay: f64) -> Self {
+    /// `planned` is as in [`Sample::planned`].
+    pub fn new(estimate: Estimate, planned: bool, samples: &[Sample], decay: f64) -> Self {
         let (increments, recomputes): (Vec<_>, Vec<_>) = samples
             .iter()
             .partition(|sample| sample.side == Side::Incremental);
@@ -137,11 +144,15 @@ impl Forecast {
         let expected = features(&estimate.recompute, false, &RECOMPUTE_PRIOR);
         let pace = (recompute.xy().sum() + NOISE_MS) / (expected.xy().sum() + NOISE_MS);
         let prior = INCREMENTAL_PRIOR.component_mul(&Features::new(pace, pace, 1.0, 1.0));
-        let predict = |prices| features(&estimate.incremental, false, &prices).sum();
-        let incremental_ms = predict(match increments.len() {
+        let predict = |planned, prices| features(&estimate.incremental, planned, &prices).sum();
+        let learned = match increments.len() {
             ..ENOUGH_SAMPLES => prior,
             _ => learn(prior, &increments, decay),
-        });
+        };
+        let incremental_ms = predict(planned, learned);
+        // A plan is made once, so it counts only as far as earlier plans went unused.
+        let planning_ms = incremental_ms - predict(false, learned);
+        let lasting_ms = incremental_ms - planning_ms * (1.0 - planned_share(&increments));
         let mut forecast = Self {
             estimate,
             incremental_ms,
@@ -150,7 +161,8 @@ impl Forecast {
             choice: Side::Incremental,
         };
         let is_tiny = estimate.incremental.units().max(estimate.recompute.units()) < TINY_UNITS;
-        let incremental_bid = forecast.incremental_bid(&increments, &recomputes, predict(prior));
+        let incremental_bid =
+            forecast.incremental_bid(&increments, &recomputes, lasting_ms, predict(false, prior));
         if !is_tiny && incremental_bid > forecast.recompute_bid(&increments, &recomputes) + NOISE_MS
         {
             forecast.choice = Side::Recompute;
@@ -158,19 +170,20 @@ impl Forecast {
         forecast
     }
 
-    /// The prediction, less the benefit of the doubt. A side that is not chosen is not measured, so
+    /// The prediction `ms`, less the benefit of the doubt. A side that is not chosen is not measured, so
     /// a wrong prediction would else stand forever.
     fn incremental_bid(
         &self,
         increments: &[&Sample],
         recomputes: &[&Sample],
+        mut ms: f64,
         prior_ms: f64,
     ) -> f64 {
         let largest = ALIKE * self.estimate.incremental.units() + TINY_UNITS;
         let alike = increments
             .iter()
             .filter(|sample| !sample.planned && sample.cost.units() <= largest);
-        let mut ms = self.incremental_ms;
+
         if self.estimate.changed_share < SMALL_CHANGE && alike.count() < ENOUGH_SAMPLES {
             ms /= 2.0;
         }

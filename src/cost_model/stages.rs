@@ -8,6 +8,9 @@ use super::work::{Task, Work};
 const FULL_JOIN_GROUPS: f64 = 3.0;
 const FULL_JOIN_ROWS: f64 = 1.5;
 
+/// Weighing a row for one aggregate costs as much as folding it in this many times.
+const WEIGHING: f64 = 2.0;
+
 /// About so many groups fit the processor's cache.
 const CACHED_GROUPS: f64 = 10_000.0;
 
@@ -92,7 +95,7 @@ impl Priced<'_> {
     fn update(&self, delta: Delta) -> (Work, Delta) {
         match self.stage.kind {
             Kind::Rows => (self.write_rows(delta), delta),
-            Kind::Groups { rescan, .. } => self.update_groups(delta, rescan),
+            Kind::Groups { aggregates, rescan } => self.update_groups(delta, aggregates, rescan),
             Kind::Window { looks_only_back } => self.update_window(delta, looks_only_back),
             Kind::Top { .. } => self.update_top(delta),
         }
@@ -134,7 +137,7 @@ impl Priced<'_> {
         }
     }
 
-    fn update_groups(&self, delta: Delta, rescan: Rescan) -> (Work, Delta) {
+    fn update_groups(&self, delta: Delta, aggregates: f64, rescan: Rescan) -> (Work, Delta) {
         let touched = self.touched(delta.rows());
         let multiplier = if self.stage.has_full_join {
             FULL_JOIN_GROUPS
@@ -146,12 +149,25 @@ impl Priced<'_> {
             Rescan::WhenItsChoiceLeaves => self.compute(delta.rows(), touched) + self.refill(delta),
             Rescan::Always => self.rescan(touched),
         };
+        // Rows of both signs are each multiplied by their weight.
+        let weighed = if delta.departures > 0.0 {
+            delta.rows()
+        } else {
+            0.0
+        };
+        // With no aggregate, only a group's first row and its last show.
+        let shown = if aggregates == 0.0 {
+            (self.keys() / self.input.rows.max(1.0)).min(1.0)
+        } else {
+            1.0
+        };
         let work = computing
+            + Task::Fold * (weighed * WEIGHING * (aggregates + 1.0))
             + self.stored(delta.rows()).1
             + Task::Net * (touched * self.stage.width)
             + Task::Write * (touched * STORING * multiplier)
             + Task::Step * 4.0;
-        (work, Delta::replacing(touched))
+        (work, Delta::replacing(touched * shown))
     }
 
     fn update_window(&self, delta: Delta, looks_only_back: bool) -> (Work, Delta) {

@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Mul};
 use strum::{EnumCount, EnumIter, IntoEnumIterator};
 
 /// The price of [`Task::Find`] in units of writing.
-const FINDING: f64 = 0.17;
+const FINDING: f64 = 0.28;
 
 /// Something that is done to one row.
 #[derive(Clone, Copy, Debug, PartialEq, EnumCount, EnumIter)]
@@ -41,14 +41,14 @@ impl Task {
     fn compute_units(self) -> f64 {
         match self {
             Self::Scan => 1.0,
-            Self::Log => 3.0,
-            Self::Search => 1.0,
+            Self::Log => 2.0,
+            Self::Search => 4.0,
             Self::Probe => 3.0,
-            Self::Fold => 1.0,
+            Self::Fold => 0.6,
             Self::Scatter => 8.0,
-            Self::Hash => 43.0,
-            Self::Net => 35.0,
-            Self::Sort => 80.0,
+            Self::Hash => 50.0,
+            Self::Net => 58.0,
+            Self::Sort => 62.0,
             Self::Write | Self::Find | Self::Step => 0.0,
         }
     }

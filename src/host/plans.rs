@@ -17,7 +17,7 @@ use crate::syntax::spread_parameters;
 
 /// As in `bridge/plans.hpp`.
 const PLAN_NAME: &str = "openivm_kept_plan";
-const MOST_PLANS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MOST_PLANS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 type Key = (Arc<str>, Vec<&'static str>, Vec<Override>);
 

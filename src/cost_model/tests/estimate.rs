@@ -88,11 +88,11 @@ fn a_filter_reads_the_delta_and_writes_what_passes() {
     let estimate = shape.estimate(&sizes(&[[4096.0, 100.0, 0.0]]));
     assert_eq!(
         (estimate.incremental.compute, estimate.incremental.write),
-        (3.0 * 100.0, 2.0 * 25.0)
+        (100.0 + 2.0 * 100.0, 2.0 * 25.0)
     );
     assert_eq!(
         (estimate.recompute.compute, estimate.recompute.write),
-        (4096.0 + 1024.0, 2.0 * 1024.0)
+        (100.0 + 4096.0 + 1024.0, 2.0 * 1024.0)
     );
 }
 
@@ -231,11 +231,13 @@ fn only_a_table_that_is_not_clustered_is_searched_whole() {
 
 #[test]
 fn groups_are_read_again_as_their_rule_says() {
-    let scanned = |rescan, inserts, deletes| {
+    let scanned = |rescan, inserts: f64, deletes: f64| {
         let shape = view(groups(rescan), 1000.0, table(0));
+        let pending = inserts + deletes;
         walk(&shape, &sizes(&[[1e6, inserts, deletes]]))
             .incremental
             .of(Task::Scan)
+            - pending
     };
     assert_near(scanned(Rescan::Always, 100.0, 0.0), 1e5, 0.01);
     // The 100 stored groups that are touched, and then also the rows of a tenth of a group.

@@ -35,7 +35,7 @@ impl View {
     }
 
     fn forecast(&self, share: f64) -> Forecast {
-        Forecast::new(estimate(share), &self.0, 0.9)
+        Forecast::new(estimate(share), false, &self.0, 0.9)
     }
 
     /// The sides that `count` refreshes take, if these are their true times.
@@ -78,6 +78,7 @@ fn a_small_change_has_the_benefit_of_the_doubt() {
                 changed_share,
                 ..estimate(work)
             },
+            false,
             &[],
             0.9,
         )
@@ -95,7 +96,7 @@ fn an_empty_delta_is_free() {
         incremental: Cost::default(),
         ..estimate(0.0)
     };
-    assert_eq!(Forecast::new(empty, &[], 0.9).incremental_ms, 0.0);
+    assert_eq!(Forecast::new(empty, false, &[], 0.9).incremental_ms, 0.0);
 }
 
 #[test]
@@ -131,7 +132,7 @@ fn decay_decides_how_long_old_samples_count() {
     let mut view = View::default();
     view.measured(0.1, Incremental, &[10.0; 10])
         .measured(0.1, Incremental, &[30.0; 3]);
-    let predict = |decay| Forecast::new(estimate(0.1), &view.0, decay).incremental_ms;
+    let predict = |decay| Forecast::new(estimate(0.1), false, &view.0, decay).incremental_ms;
     assert_near(predict(0.3), 30.0, 0.05);
     assert_near(predict(1.0), 10.0, 0.1);
 }
@@ -141,7 +142,25 @@ fn planning_is_not_held_against_the_incremental_side() {
     let mut view = View::default();
     view.measured(0.001, Incremental, &[15.0; 3]);
     view.0.iter_mut().for_each(|sample| sample.planned = true);
-    assert!(view.forecast(0.001).incremental_ms < 4.0);
+    assert!(view.forecast(0.001).incremental_ms < 7.5);
+}
+
+#[test]
+fn planning_decides_only_where_plans_are_not_reused() {
+    let forecast = |always_planned: bool| {
+        let mut view = View::default();
+        view.measured(0.5, Recompute, &[6.0; 3])
+            .measured(0.5, Incremental, &[4.0; 20]);
+        for sample in view.0.iter_mut().skip(if always_planned { 3 } else { 21 }) {
+            (sample.planned, sample.ms) = (true, 20.0);
+        }
+        Forecast::new(estimate(0.5), true, &view.0, 0.9)
+    };
+    assert_near(forecast(true).incremental_ms, 20.0, 0.1);
+    assert_eq!(
+        [forecast(false).choice, forecast(true).choice],
+        [Incremental, Recompute]
+    );
 }
 
 #[test]
@@ -185,8 +204,8 @@ fn second_tries_cost_little() {
     for slowdown in [1.2, 1.8, 3.0, 10.0] {
         let mut view = View::default();
         view.measured(0.0, Recompute, &[50.0])
-            .measured(1.5, Incremental, &[50.0 * slowdown; 3]);
-        let sides = view.run(100, 1.5, 50.0 * slowdown, 50.0);
+            .measured(2.0, Incremental, &[50.0 * slowdown; 3]);
+        let sides = view.run(100, 2.0, 50.0 * slowdown, 50.0);
         let tries = sides.iter().filter(|side| **side == Incremental).count() as f64;
         assert!(
             tries * (slowdown - 1.0) <= 5.0,
