@@ -200,7 +200,7 @@ def _summarize(
 
 
 def cost(options: Options) -> Report:
-    """Auto mode against both forced methods: 20 views, SF 1, changes up to 50%; with a CSV."""
+    """Auto mode against both forced methods: 22 views, SF 1, changes up to 50%; with a CSV."""
     scale = options.scale or 1
     trials, untaught = _measure(options, scale)
     path = options.output / f"cost-sf{scale:g}.csv"

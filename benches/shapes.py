@@ -21,6 +21,13 @@ FITTED = {
     "running_total": """
         SELECT o_orderkey, sum(o_totalprice) OVER (PARTITION BY o_custkey ORDER BY o_orderkey) AS s
         FROM orders WHERE o_orderpriority = '1-URGENT'""",
+    "top_three": """
+        SELECT o_clerk, o_orderkey, o_totalprice FROM orders
+        QUALIFY row_number() OVER (PARTITION BY o_clerk ORDER BY o_totalprice, o_orderkey) <= 3""",
+    "semi_join": """
+        SELECT o_orderpriority, count(*) AS orders FROM orders
+        WHERE EXISTS (FROM lineitem WHERE l_orderkey = o_orderkey AND l_commitdate > l_receiptdate)
+        GROUP BY ALL""",
     "anti_join": """
         SELECT c_custkey, c_acctbal FROM customer
         WHERE NOT EXISTS (FROM orders WHERE o_custkey = c_custkey AND o_totalprice > 200000)""",
@@ -40,18 +47,18 @@ HELD_OUT = {
         FROM orders JOIN customer ON o_custkey = c_custkey WHERE c_mktsegment = 'BUILDING'""",
     "count_distinct": """
         SELECT o_orderpriority, count(DISTINCT o_custkey) AS customers FROM orders GROUP BY ALL""",
-    "semi_join": """
-        SELECT o_orderpriority, count(*) AS orders FROM orders
-        WHERE EXISTS (FROM lineitem WHERE l_orderkey = o_orderkey AND l_commitdate > l_receiptdate)
+    "not_exists": """
+        SELECT o_orderstatus, sum(o_totalprice) AS total FROM orders
+        WHERE NOT EXISTS (FROM lineitem WHERE l_orderkey = o_orderkey AND l_quantity > 25)
         GROUP BY ALL""",
     "full_join": """
         SELECT c_nationkey, count(o_orderkey) AS orders, count(c_custkey) AS matched
         FROM customer FULL JOIN orders ON c_custkey = o_custkey GROUP BY ALL""",
     "median": """
         SELECT o_custkey, quantile_disc(o_totalprice, 0.5) AS price FROM orders GROUP BY ALL""",
-    "top_three": """
-        SELECT o_clerk, o_orderkey, o_totalprice FROM orders
-        QUALIFY row_number() OVER (PARTITION BY o_clerk ORDER BY o_totalprice, o_orderkey) <= 3""",
+    "latest": """
+        SELECT o_custkey, o_orderkey, o_orderdate FROM orders QUALIFY
+        row_number() OVER (PARTITION BY o_custkey ORDER BY o_orderdate DESC, o_orderkey) = 1""",
     "rank": """
         SELECT c_custkey, percent_rank() OVER (PARTITION BY c_nationkey ORDER BY c_acctbal) AS place
         FROM customer""",

@@ -13,7 +13,7 @@ const RECOMPUTE_PRIOR: Features = Features::new(1.4e-6, 4.4e-5, 0.63, 0.0);
 const ENOUGH_SAMPLES: usize = 3;
 
 /// Times that differ by less than this are a tie, which goes to the incremental side.
-const NOISE_MS: f64 = 1.0;
+const NOISE_MS: f64 = 0.5;
 
 /// Below this many units, either side is all fixed cost, and only noise would tell them apart.
 const TINY_UNITS: f64 = 100_000.0;
@@ -30,6 +30,9 @@ const STAKE: f64 = 1.0 / 32.0;
 /// such try that fails multiplies the wait.
 const FIRST_WAIT: i64 = 16;
 const BACKOFF: i64 = 4;
+
+/// A plan is made once, so its time counts in the choice only after this many in a row.
+const UNUSED_PLANS: usize = 12;
 
 /// A quicker incremental refresh is not worth a recompute that is made only to be measured.
 const WORTH_A_TRIAL_MS: f64 = 10.0;
@@ -103,10 +106,15 @@ fn learn(prior: Features, samples: &[&Sample], decay: f64) -> Features {
     prior.component_mul(&fit(&samples.iter().map(point).collect::<Vec<_>>()))
 }
 
-/// The share of `samples` that had to be planned, drawn towards none while they are few.
-fn planned_share(samples: &[&Sample]) -> f64 {
-    samples.iter().filter(|sample| sample.planned).count() as f64
-        / (samples.len() + ENOUGH_SAMPLES) as f64
+/// Whether the latest of `increments` all had to be planned, as where each refresh is a new process.
+fn plans_go_unused(increments: &[&Sample]) -> bool {
+    let reused = increments.iter().filter(|sample| !sample.planned);
+    let last_reuse = reused.map(|sample| sample.number).max();
+    increments
+        .iter()
+        .filter(|sample| Some(sample.number) > last_reuse)
+        .count()
+        >= UNUSED_PLANS
 }
 
 /// What may be lost on trying the side of `others`, given the `samples` of this side since then.
@@ -150,9 +158,7 @@ impl Forecast {
             _ => learn(prior, &increments, decay),
         };
         let incremental_ms = predict(planned, learned);
-        // A plan is made once, so it counts only as far as earlier plans went unused.
-        let planning_ms = incremental_ms - predict(false, learned);
-        let lasting_ms = incremental_ms - planning_ms * (1.0 - planned_share(&increments));
+        let lasting_ms = predict(planned && plans_go_unused(&increments), learned);
         let mut forecast = Self {
             estimate,
             incremental_ms,

@@ -141,7 +141,15 @@ impl Walk {
                 + hash_join(touched, delta.rows(), pairs.rows())
                 + Task::Step * 2.0;
             if matches > 1.0 {
-                self.incremental += find_matches(touched) + Task::Net * touched + Task::Step * 2.0;
+                // A left row that came with its matches is counted as present and as negated, each with them twice.
+                let came_together =
+                    clustered && left.delta.is_some_and(|delta| delta.arrivals > 0.0);
+                let counted = if came_together {
+                    (2.0 * pairs.arrivals + 0.5 * pairs.departures).min(4.0 * left.rows * matches)
+                } else {
+                    touched
+                };
+                self.incremental += find_matches(touched) + Task::Net * counted + Task::Step * 2.0;
             }
             let flipped = touched / matches.max(1.0);
             let flips = Delta::replacing(flipped);

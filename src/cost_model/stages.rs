@@ -59,7 +59,11 @@ impl Priced<'_> {
                     + Task::Scatter * if is_scattered { rows } else { 0.0 }
             }
             Kind::Window { .. } => Task::Sort * (rows * width),
-            Kind::Top { .. } => Task::Probe * rows + Task::Sort * (out * width),
+            Kind::Top { .. } if self.keys() <= 1.0 => {
+                Task::Probe * rows + Task::Sort * (out * width)
+            }
+            // The first rows of each of many partitions take a sort of them all.
+            Kind::Top { .. } => Task::Sort * (rows * width),
         }
     }
 

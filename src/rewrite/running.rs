@@ -18,6 +18,15 @@ enum Lookback {
     Total(Box<Call>),
 }
 
+/// The stored rows of the touched partitions.
+struct Split {
+    /// Those that sort before all the changed rows of their partition.
+    head: Plan,
+    tail: Plan,
+    /// The keys and the totals of each head, if any were asked for.
+    totals: Option<Plan>,
+}
+
 impl Lookback {
     fn total(call: Call) -> Self {
         Self::Total(Box::new(call))
@@ -113,11 +122,7 @@ impl Rewriter {
     ) -> Option<Update> {
         let lookbacks = window.lookbacks()?;
         let order = &window.calls[0].1.over;
-        let (head, old) = self.split_at_first_change(stage, window, &order[0], delta);
-        let old = self.script.share(&old);
-
         let is_tail = Col::new(Type::BOOLEAN);
-        let mut rows = applied(&old, delta).extend([(is_tail.clone(), Expr::boolean(true))]);
         let reach = lookbacks
             .iter()
             .filter_map(|lookback| {
@@ -128,6 +133,30 @@ impl Rewriter {
                 }
             })
             .max();
+        let (mut calls, mut totals, mut results): (_, _, Items) = (vec![], vec![], vec![]);
+        for ((col, call), lookback) in window.calls.iter().zip(lookbacks) {
+            let mut call = call.clone();
+            if let Lookback::Total(total) = lookback {
+                totals.push((col.fresh(), *total));
+                results.push((
+                    col.clone(),
+                    combined(&call, col.expr(), totals[totals.len() - 1].0.expr()),
+                ));
+                if reach.is_some() && call.name == "row_number" {
+                    call = Call {
+                        over: call.over,
+                        frame: Some(Frame::so_far("ROWS")),
+                        ..Call::count_rows()
+                    };
+                }
+                call = call.only(reach.map(|_| is_tail.expr()));
+            }
+            calls.push((col.clone(), call));
+        }
+
+        let split = self.split_at_first_change(stage, window, &order[0], delta, totals);
+        let (head, old) = (split.head, self.script.share(&split.tail));
+        let mut rows = applied(&old, delta).extend([(is_tail.clone(), Expr::boolean(true))]);
         if let Some(reach) = reach {
             let backwards = order.iter().map(|key| SortKey {
                 descending: !key.descending,
@@ -153,46 +182,25 @@ impl Rewriter {
             ]);
         }
 
-        let (mut calls, mut totals, mut results): (_, _, Items) = (vec![], vec![], vec![]);
-        for ((col, call), lookback) in window.calls.iter().zip(lookbacks) {
-            let mut call = call.clone();
-            if let Lookback::Total(total) = lookback {
-                totals.push((col.fresh(), *total));
-                results.push((
-                    col.clone(),
-                    combined(&call, col.expr(), totals[totals.len() - 1].0.expr()),
-                ));
-                if reach.is_some() && call.name == "row_number" {
-                    call = Call {
-                        over: call.over,
-                        frame: Some(Frame::so_far("ROWS")),
-                        ..Call::count_rows()
-                    };
-                }
-                call = call.only(reach.map(|_| is_tail.expr()));
-            }
-            calls.push((col.clone(), call));
-        }
         let mut new = rows
             .window(window.keys.clone(), calls)
             .filter([is_tail.expr()]);
-        if !totals.is_empty() {
-            let (totals, on) =
-                keyed_apart(&head.aggregate(window.keys.clone(), totals), &window.keys);
+        if let Some(totals) = split.totals {
+            let (totals, on) = keyed_apart(&totals, &window.keys);
             new = new.matched(MatchKind::Left, &totals, on).extend(results);
         }
         Some(self.replace_rows(stage, &old, &new))
     }
 
-    /// The stored rows of the touched partitions that sort before all their changed rows on `key`,
-    /// and the others.
+    /// Splits the touched partitions on `key`.
     fn split_at_first_change(
         &mut self,
         stage: &Stage,
         window: &Partitions,
         key: &SortKey,
         delta: &Delta,
-    ) -> (Plan, Plan) {
+        totals: Vec<(Col, Call)>,
+    ) -> Split {
         let (first, has_null) = (Col::new(key.expr.ty.clone()), Col::new(Type::BOOLEAN));
         let (earliest, before) = if key.descending {
             ("max", ">")
@@ -222,10 +230,31 @@ impl Rewriter {
             is_before.or_else(Expr::boolean(false))
         };
         let table = self.current(&stage.scan());
-        let touched = table.join(&bounds, sharpen(&on, &[&table]));
-        (
-            touched.filter([in_head.clone()]),
-            touched.filter([in_head.not()]).select(table.cols()),
-        )
+        let rows_for = |bounds: &Plan| table.join(bounds, sharpen(&on, &[&table]));
+        let (touched, in_tail) = (rows_for(&bounds), in_head.clone().not());
+        // Rows mostly arrive at the end. The pass for the totals shows that, and spares one for the tails.
+        let has_tail = Col::new(Type::BOOLEAN);
+        let totals = (!totals.is_empty()).then(|| {
+            let of_head = totals
+                .into_iter()
+                .map(|(col, call)| (col, call.only([in_head.clone()])));
+            let calls =
+                of_head.chain([(has_tail.clone(), Call::new("bool_or", [in_tail.clone()]))]);
+            self.script
+                .share(&touched.aggregate(window.keys.clone(), calls.collect()))
+        });
+        let with_tails = totals.as_ref().map_or(bounds.clone(), |totals| {
+            let found = bounds.matched(
+                MatchKind::Semi,
+                &totals.filter([has_tail.expr()]),
+                on.clone(),
+            );
+            self.script.barrier(&found)
+        });
+        Split {
+            head: touched.filter([in_head]),
+            tail: rows_for(&with_tails).filter([in_tail]).select(table.cols()),
+            totals,
+        }
     }
 }

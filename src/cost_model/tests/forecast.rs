@@ -171,7 +171,7 @@ fn a_tie_goes_to_the_incremental_side() {
             .measured(0.5, Incremental, &[ms; 3]);
         view.forecast(0.5).choice
     };
-    assert_eq!((choice(5.8), choice(7.0)), (Incremental, Recompute));
+    assert_eq!((choice(5.4), choice(7.0)), (Incremental, Recompute));
 }
 
 #[test]
