@@ -18,6 +18,7 @@ TABLES = """
     [
         ("SELECT count(*) FROM items JOIN products USING (product) WHERE kind = 7", 2),
         ("SELECT count(*) FROM items JOIN products USING (product) WHERE kind > 7", 1),
+        ("SELECT count(*) FROM items, products WHERE products.product = 7", 2),
         ("SELECT count(*) FROM products p SEMI JOIN items i ON i.product = p.product", 2),
         ("SELECT count(*) FROM products p SEMI JOIN items i ON i.basket = p.product", 1),
     ],

@@ -140,9 +140,11 @@ impl Probe {
                     log.map_or(&mut generations, |i| &mut states[i].cursors)
                         .insert(view, batch);
                 }
-            } else if let Ok((batch, all @ 1.., weighted, growth, image)) =
-                serde_json::from_str::<(_, i64, i64, i64, _)>(&numbers)
-            {
+                continue;
+            }
+            let counts: (_, i64, Option<i64>, Option<i64>, _) =
+                serde_json::from_str(&numbers).expect("a list of five numbers");
+            if let (batch, all, Some(weighted), Some(growth), image) = counts {
                 states[row.int(0) as usize].groups.push(Group {
                     batch,
                     inserts: (weighted + growth) as u64 / 2,

@@ -26,6 +26,7 @@ pub enum Type {
 impl Type {
     pub(crate) const BOOLEAN: Self = Self::named("BOOLEAN");
     pub(crate) const TINYINT: Self = Self::named("TINYINT");
+    pub(crate) const INTEGER: Self = Self::named("INTEGER");
     pub(crate) const BIGINT: Self = Self::named("BIGINT");
     pub(crate) const HUGEINT: Self = Self::named("HUGEINT");
     pub(crate) const DOUBLE: Self = Self::named("DOUBLE");

@@ -27,6 +27,8 @@ pub(crate) struct Accumulators {
     pub stale: Vec<Expr>,
     /// Whether rows that cancel must go first, lest they cause a rescan or an overflow.
     pub wants_net: bool,
+    /// Whether every weight must then be 1 or -1.
+    pub has_wide_sum: bool,
     /// Whether the SQL calls functions of this extension.
     pub needs_extension: bool,
     input: Plan,
@@ -48,6 +50,7 @@ impl Accumulators {
             stale_after_delete: vec![],
             stale: vec![],
             wants_net: false,
+            has_wide_sum: false,
             needs_extension: false,
             input: input.clone(),
         };
@@ -162,6 +165,12 @@ impl Accumulators {
         self.values.push((key.clone(), signed));
     }
 
+    /// A list or struct can be spelled in more ways. The group shows that of one of its rows.
+    pub fn add_nested_key(&mut self, key: &Col) {
+        let member = self.any_member(&Call::new("first", [key.expr()]), &key.expr());
+        self.values.push((key.clone(), member.expr()));
+    }
+
     /// The accumulator for `call`. If it is new, `merge` gives its new value from the stored one.
     fn part(
         &mut self,
@@ -225,20 +234,20 @@ impl Accumulators {
             Type::HUGEINT
         };
         let present = self.present(x, filter);
-        // What stays and what arrives each fit the type. Their difference need not.
+        // What stays and what arrives each fit the type. Their difference need not, nor a weighted term.
         let is_wide =
             x.ty.digits()
                 .is_some_and(|(whole, scale)| whole + scale > 28);
         self.wants_net |= is_wide;
-        let steps: &[_] = if is_wide {
-            &[Changed::Left, Changed::Arrived]
-        } else {
-            &[Changed::Net]
+        self.has_wide_sum |= is_wide;
+        let steps: &[_] = match is_wide {
+            true => &[("-", Changed::Left), ("+", Changed::Arrived)],
+            false => &[("+", Changed::Net)],
         };
         let call = Call::new("sum", [x.clone()]).only(filter.clone());
         self.part(call, ty, |all, call, old| {
-            let total = steps.iter().fold(or_zero(old), |total, rows| {
-                total.arithmetic("+", or_zero(all.over(*rows, call, ty)))
+            let total = steps.iter().fold(or_zero(old), |total, (sign, rows)| {
+                total.arithmetic(sign, or_zero(all.over(*rows, call, ty)))
             });
             all.after(&present).compare_zero(">").guard(total)
         })

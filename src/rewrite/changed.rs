@@ -3,7 +3,7 @@
 use super::delta::{Delta, Form};
 use crate::plan::{Call, Col, Expr, Plan, Type};
 
-/// Which of a group's changed rows an aggregate takes. Counts and sums weigh them.
+/// Which of a group's changed rows an aggregate takes. A count weighs them, and a net sum does.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Changed {
     /// All, for an aggregate that adds up.
@@ -47,7 +47,7 @@ impl Delta {
         let (term, filter) = match (call.name.as_str(), &mut call.args[..]) {
             ("count_star", _) => (weight, call.filter),
             ("count", [x]) => (x.clone().null_test().not().guard(weight), call.filter),
-            ("sum", [x]) => (self.times_weight(x), call.filter),
+            ("sum", [x]) if rows == Changed::Net => (self.times_weight(x), call.filter),
             ("openivm_sum" | "openivm_sum_products", [.., times]) => {
                 *times = weight;
                 return call;

@@ -228,6 +228,19 @@ impl Delta {
         rows.select(&self.cols())
     }
 
+    /// The same change, with each row repeated in place of a weight other than 1 or -1.
+    pub fn in_units(&self) -> Self {
+        if self.is_unit {
+            return self.clone();
+        }
+        let of_weight = |function| Expr::call(function, [self.weight.expr()], Type::BIGINT);
+        let sign = (self.weight.clone(), of_weight("sign").cast(Type::BIGINT));
+        Self {
+            is_unit: true,
+            ..self.with_rows(self.rows.repeat(of_weight("abs")).extend([sign]))
+        }
+    }
+
     /// The rows of negative weight, with it.
     pub fn departures(&self) -> Plan {
         self.rows.filter([self.weight.expr().compare_zero("<")])

@@ -20,20 +20,17 @@ pub(crate) struct Groups {
 impl Groups {
     pub fn new(input: &Plan, keys: &[Col], calls: &[(Col, Call)]) -> Self {
         let mut accumulators = Accumulators::new(input);
-        keys.iter()
-            .filter(|key| key.ty.is_float())
-            .for_each(|key| accumulators.add_float_key(key));
+        for key in keys.iter().filter(|key| key.ty.has_loose_equality()) {
+            if key.ty.is_float() {
+                accumulators.add_float_key(key);
+            } else if key.ty.is_nested() || key.ty == Type::VARIANT {
+                accumulators.add_nested_key(key);
+            }
+        }
         let stored = calls
             .iter()
             .map(|(col, call)| Some((accumulators.add(call, &col.ty)?, call.clone())));
-        // Other keys that can be spelled in several ways take their spelling from a rescan.
-        let is_respelled = |key: &Col| {
-            key.ty.has_loose_equality() && (key.ty.is_nested() || key.ty == Type::VARIANT)
-        };
-        match stored
-            .collect::<Option<_>>()
-            .filter(|_| calls.is_empty() || !keys.iter().any(is_respelled))
-        {
+        match stored.collect::<Option<_>>() {
             Some(calls) => Self {
                 keys: keys.to_vec(),
                 calls,

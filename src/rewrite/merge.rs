@@ -11,8 +11,8 @@ use super::script::Write;
 use super::stage::{Stage, Update};
 use crate::plan::{Call, Col, Expr, Items, MatchKind, Node, Plan, Type, key_pairs, sharpen};
 
-const OVERFLOW: &str =
-    "Overflow in the view's arithmetic: the result for a changed row is out of range for its type";
+const OVERFLOW: &str = "Overflow in the view's arithmetic: the result for a changed row is out of range for its type. \
+    If that row is gone, REFRESH ... FULL recomputes the view.";
 
 /// The input and the items of a projection that is tried on rows that may cancel, since netting that many first would cost more.
 pub(crate) fn tried(plan: &Plan) -> Option<(&Plan, &Items)> {
@@ -27,8 +27,9 @@ pub(crate) fn tried(plan: &Plan) -> Option<(&Plan, &Items)> {
 }
 
 impl Rewriter {
-    /// The change of `plan`, and the condition for a row on which its expressions failed and gave NULL.
-    fn tried_delta(&mut self, plan: &Plan) -> Option<(Delta, Option<Expr>)> {
+    /// The change of `plan`. A row on which its expressions fail has NULL for them, and a positive
+    /// hash of itself in the column that comes second.
+    fn tried_delta(&mut self, plan: &Plan) -> Option<(Delta, Option<Col>)> {
         let Some((input, items)) = tried(plan) else {
             return Some((self.delta(plan)?, None));
         };
@@ -47,19 +48,23 @@ impl Rewriter {
             tries.push((tried, expr.tolerant()?));
         }
         let has_null = Expr::any(tries.iter().map(|(tried, _)| tried.expr().null_test()));
-        let all = Expr::call(
-            "hash",
-            fallible.into_iter().map(|(_, expr)| expr),
-            Type::named("UBIGINT"),
-        );
-        let failed = Col::new(Type::BOOLEAN);
+        let hash = |args: Vec<Expr>| Expr::call("hash", args, Type::named("UBIGINT"));
+        let fails = hash(fallible.into_iter().map(|(_, expr)| expr).collect())
+            .tolerant()?
+            .null_test();
+        let own = hash(delta.cols().iter().map(Col::expr).collect());
+        let failed = Col::new(Type::INTEGER);
+        let own = own
+            .arithmetic("%", Expr::constant("2147483647", Type::named("UBIGINT")))
+            .cast(Type::INTEGER);
+        let own = own.arithmetic("+", Expr::constant("1", Type::INTEGER));
         results.extend([
-            (failed.clone(), has_null.guard(all.tolerant()?.null_test())),
+            (failed.clone(), has_null.guard(fails.guard(own))),
             delta.weight.kept(),
         ]);
         Some((
             delta.with_rows(delta.rows.extend(tries).project(results)),
-            Some(failed.expr()),
+            Some(failed),
         ))
     }
 
@@ -71,24 +76,25 @@ impl Rewriter {
         all: &Accumulators,
     ) -> Option<(Delta, Plan)> {
         let (delta, failed) = match all.wants_net {
+            true if all.has_wide_sum => (self.delta(&stage.input)?.net().in_units(), None),
             true => (self.delta(&stage.input)?.net(), None),
             false => self.tried_delta(&stage.input)?,
         };
-        let failures = Col::new(Type::BIGINT);
+        let failures = Col::new(Type::HUGEINT);
         let count = failed.map(|failed| {
             (
                 failures.clone(),
                 Changed::Net,
-                Call::count_rows().only([failed]),
+                Call::new("sum", [failed.expr()]),
             )
         });
         let changes: Vec<_> = all.changes.iter().cloned().chain(count.clone()).collect();
-        // Rows that cancel fail alike, so a failure that is left over is one that the query has too.
+        // Rows that cancel fail alike, so a failure that is left over is that of a real row.
         let raise = Expr::call("error", [Expr::text(OVERFLOW)], Type::BOOLEAN);
         let check = count.map(|_| {
             failures
                 .expr()
-                .compare_zero(">")
+                .compare_zero("<>")
                 .choose(raise, Expr::boolean(true))
         });
         let changed = delta.by_group(&groups.keys, &changes).filter(check);
@@ -219,14 +225,14 @@ impl Rewriter {
             removed: Some(new.filter([had.clone()])),
             added: new.filter([keep.expr()]).select(&stage.stored),
             in_place: Some(in_place(stage, groups, &new, [&keep, &stays], moves)),
-            change: TableChange::Revision(Revision {
+            change: TableChange::Revision(Box::new(Revision {
                 rows: new,
                 old,
                 had,
                 has: keep.expr(),
                 key: (!rescans).then(|| groups.keys.clone()),
                 grows: delta.grows && !rescans,
-            }),
+            })),
         })
     }
 }

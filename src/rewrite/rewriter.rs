@@ -27,7 +27,7 @@ fn by_name(scan: &Fields, table: &Fields) -> Vec<(Col, Expr)> {
 #[derive(Clone)]
 pub(super) enum TableChange {
     Rows(Delta),
-    Revision(Revision),
+    Revision(Box<Revision>),
 }
 
 /// Builds one statement. Scans give the new contents of tables.

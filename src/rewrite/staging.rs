@@ -69,6 +69,15 @@ fn over_scan(plan: &Plan) -> Option<(Plan, Vec<Expr>, Items)> {
     }
 }
 
+/// A table needs a column.
+fn with_a_column(rows: &Plan) -> Plan {
+    rows.extend(
+        rows.cols()
+            .is_empty()
+            .then(|| (Col::new(Type::BOOLEAN), Expr::boolean(true))),
+    )
+}
+
 impl Staged {
     pub fn new(query: &Query, facts: &[Facts]) -> Self {
         let facts = (0..query.sources().len())
@@ -171,20 +180,15 @@ impl Staging<'_> {
 
     /// Stores `rows`, which are about `share` of the largest table that they come from.
     pub(super) fn store_share(&mut self, rows: Plan, share: f64) -> Plan {
-        let mut stage = Stage::new(self.stages.len(), rows, Rule::Bag);
+        let mut stage = Stage::new(self.stages.len(), with_a_column(&rows), Rule::Bag);
         stage.scale(share);
-        let scan = stage.scan_whole();
+        let scan = stage.scan_whole().select(rows.cols());
         self.stages.push(stage);
         scan
     }
 
     fn store(&mut self, rows: Plan) -> Plan {
-        // A table needs a column.
-        let filler = rows
-            .cols()
-            .is_empty()
-            .then(|| (Col::new(Type::BOOLEAN), Expr::boolean(true)));
-        self.add_whole(rows.extend(filler), Rule::Bag, Strategy::Incremental)
+        self.add_whole(with_a_column(&rows), Rule::Bag, Strategy::Incremental)
             .select(rows.cols())
     }
 

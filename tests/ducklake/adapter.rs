@@ -29,6 +29,9 @@ impl Session for Pipe {
     fn overtaken(&self, _: &str) -> bool {
         unreachable!()
     }
+    fn is_special_function(&self, _: &str) -> bool {
+        unreachable!()
+    }
     fn search_path(&self) -> Vec<(String, String)> {
         unreachable!()
     }

@@ -4,7 +4,9 @@ mod expr;
 
 pub(crate) use expr::constant_sql;
 
-use super::{Call, Col, Expr, Limit, MatchKind, Node, Origin, Output, Plan, SortKey};
+use super::{
+    Call, Col, Expr, Limit, MatchKind, NOT_DISTINCT, Node, Op, Origin, Output, Plan, SortKey, Type,
+};
 use crate::quote::ident;
 use expr::{Scope, list, order_by, sql};
 use std::collections::HashMap;
@@ -324,7 +326,16 @@ impl<'a> Printer<'a> {
         left.joins = true;
         let mut both = right.cols;
         both.extend(left.cols.clone());
-        let condition = sql(&Expr::all(on.to_vec()), &both);
+        // DuckDB has no loop that looks for a match among intervals, but it has one for any expression.
+        let opaque = |predicate: &Expr| match (&predicate.op, &*predicate.args) {
+            (Op::Compare(operator), [side, _])
+                if side.ty == Type::INTERVAL && !matches!(*operator, "=" | NOT_DISTINCT) =>
+            {
+                predicate.clone().or_else(Expr::boolean(false))
+            }
+            _ => predicate.clone(),
+        };
+        let condition = sql(&Expr::all(on.iter().map(opaque)), &both);
         let exists = format!("EXISTS (SELECT 1 FROM {} WHERE {condition})", right.from);
         match kind {
             MatchKind::Left => {
