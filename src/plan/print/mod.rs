@@ -322,6 +322,8 @@ impl<'a> Printer<'a> {
     }
 
     fn matched(&mut self, kind: &MatchKind, left: &Plan, right: &Plan, on: &[Expr]) -> Block {
+        // DuckDB can lose the rows of a semi join whose condition does not read them.
+        let reads_left = on.iter().any(|predicate| predicate.reads_any(left.cols()));
         let (mut left, right) = (self.operand(left), self.operand(right));
         left.joins = true;
         let mut both = right.cols;
@@ -345,7 +347,7 @@ impl<'a> Printer<'a> {
                     ..left
                 };
             }
-            MatchKind::Semi if on.is_empty() => left.filters.push(exists),
+            MatchKind::Semi if !reads_left => left.filters.push(exists),
             MatchKind::Semi => {
                 left.from = format!("{} SEMI JOIN {} ON {condition}", left.from, right.from)
             }
