@@ -59,6 +59,7 @@ unsafe extern "C" {
         statement: Statement,
         sql: Text,
     );
+    pub fn bridge_plan_is_outdated(client: Client, plan: *mut KeptPlan) -> bool;
     pub fn bridge_plan_release(client: Client, plan: *mut KeptPlan) -> bool;
     pub fn bridge_bind(statement: Statement, number: idx_t, value: duckdb_v2_value_handle);
 

@@ -203,6 +203,7 @@ impl Run {
         plans: &mut Plans,
         statement: Statement,
     ) -> Result<()> {
+        plans.review(&self.client, &statement);
         self.overridden = self.client.apply(&plans.overrides(&statement))?;
         self.replies = statement.replies;
         if statement.moves_on {

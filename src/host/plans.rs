@@ -27,6 +27,7 @@ struct Plan {
     parameters: Vec<usize>,
     /// Copying it is faster than parsing it again.
     execute: Parsed,
+    has_run: bool,
 }
 
 impl Drop for Plan {
@@ -61,6 +62,19 @@ impl Plans {
         (statement.sql.clone(), types, statement.overrides.clone())
     }
 
+    /// Drops the plan of `statement` if DDL has outdated it.
+    pub unsafe fn review(&mut self, client: &Client, statement: &Statement) {
+        let Some(params) = &statement.cached else {
+            return;
+        };
+        let key = Self::key(statement, params);
+        let is_outdated =
+            |plan: &Plan| plan.has_run && bridge_plan_is_outdated(client.context, plan.kept);
+        if self.kept.peek(&key).is_some_and(is_outdated) {
+            self.kept.pop(&key);
+        }
+    }
+
     /// The settings under which to run the next step of `statement`.
     pub fn overrides(&self, statement: &Statement) -> Vec<Override> {
         let is_new = |params: &Vec<_>| !self.kept.contains(&Self::key(statement, params));
@@ -87,7 +101,7 @@ impl Plans {
     ) -> Result<Step> {
         let (parser, sql) = (Parser::of(client.context)?, &*statement.sql);
         let key = Self::key(statement, params);
-        let Some(plan) = self.kept.pop(&key) else {
+        let Some(mut plan) = self.kept.pop(&key) else {
             let (sql, parameters) = spread_parameters(sql, &parser.tokens(sql)?, &key.1);
             let prepare = parser.statement(&format!("PREPARE {PLAN_NAME} AS SELECT 1"))?;
             let body = parser.statement(&sql)?;
@@ -100,6 +114,7 @@ impl Plans {
                     kept,
                     parameters,
                     execute,
+                    has_run: false,
                 },
             ));
             return Ok(Step::Prepare(prepare));
@@ -109,6 +124,7 @@ impl Plans {
             bridge_bind(execute.0, number, value(client, &params[position])?.0);
         }
         bridge_plan_execute(client.context, plan.kept, execute.0, sql.into());
+        plan.has_run = true;
         self.in_use = Some((key, plan));
         Ok(Step::Execute(execute))
     }

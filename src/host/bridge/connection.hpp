@@ -116,18 +116,6 @@ struct State final : ClientContextState {
 		openivm_query_end(rust, !context.transaction.HasActiveTransaction() && std::exchange(revisit, false));
 	}
 
-	RebindQueryInfo OnRebindPreparedStatement(ClientContext &, BindPreparedStatementCallbackInfo &,
-	                                          RebindQueryInfo verdict) override {
-		if (!executing) {
-			return RebindQueryInfo::DO_NOT_REBIND;
-		}
-		const bool replan = verdict == RebindQueryInfo::ATTEMPT_TO_REBIND;
-		// A plan that was never fit to run would be no fitter if made again, and it still saves the parsing.
-		executing->stale = replan && executing->has_run;
-		executing->has_run |= !replan;
-		return replan ? RebindQueryInfo::ATTEMPT_TO_REBIND : RebindQueryInfo::DO_NOT_REBIND;
-	}
-
 	RustConnection *rust;
 	Factory factory;
 	// Whether the running statement is a command's, and not the one whose result the user gets.
@@ -136,7 +124,6 @@ struct State final : ClientContextState {
 	shared_ptr<PreparedStatementData> plan;
 	unique_ptr<PhysicalOperator> collector;
 	KeptPlan *preparing = nullptr;
-	KeptPlan *executing = nullptr;
 	// Whether the commands want to look at the databases once the transaction has ended, as after ATTACH.
 	bool revisit = false;
 	// Whether this was the last connection to close, background ones aside.
@@ -207,17 +194,15 @@ void bridge_plan_prepare(ClientContext *context, KeptPlan *plan, SQLStatement *s
 
 // Has `statement`, an EXECUTE, run `plan`.
 void bridge_plan_execute(ClientContext *context, KeptPlan *plan, SQLStatement *statement, duckdb_v2_str sql) noexcept {
-	State::Find(*context)->executing = plan;
 	context->client_data->prepared_statements[Identifier(PLAN_NAME)] = plan->prepared;
 	statement->query = Text(sql);
 }
 
 // Ends either of those, and tells whether the plan may run again.
 bool bridge_plan_release(ClientContext *context, KeptPlan *plan) noexcept {
-	auto &state = *State::Find(*context);
-	state.preparing = state.executing = nullptr;
+	State::Find(*context)->preparing = nullptr;
 	// Users neither see the plan in duckdb_prepared_statements() nor reach it with EXECUTE.
 	auto entry = context->client_data->prepared_statements.extract(Identifier(PLAN_NAME));
-	return entry && !plan->stale && Try([&] { plan->Keep(*context, std::move(entry.mapped())); });
+	return entry && Try([&] { plan->Keep(*context, std::move(entry.mapped())); });
 }
 }

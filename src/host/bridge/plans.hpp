@@ -104,8 +104,6 @@ struct KeptPlan {
 
 	shared_ptr<PreparedStatementData> prepared;
 	decltype(StatementProperties::read_databases) read_databases;
-	bool has_run = false;
-	bool stale = false;
 };
 
 } // namespace
@@ -118,6 +116,25 @@ KeptPlan *bridge_plan_new() noexcept {
 
 void bridge_plan_drop(KeptPlan *plan) noexcept {
 	delete plan;
+}
+
+// Whether DDL has run in a database that the plan uses. DuckDB would then plan it anew at every run.
+bool bridge_plan_is_outdated(ClientContext *context, KeptPlan *plan) noexcept {
+	auto differs = [&](const Identifier &name, const StatementProperties::CatalogIdentity &known) {
+		auto database = FindDatabase(*context, name);
+		return database && (database->oid != known.catalog_oid ||
+		                    !(database->catalog->GetCatalogVersion(*context) == known.catalog_version));
+	};
+	bool outdated = false;
+	Try([&] {
+		for (auto &[name, identity] : plan->prepared->properties.read_databases) {
+			outdated |= differs(name, identity);
+		}
+		for (auto &[name, written] : plan->prepared->properties.modified_databases) {
+			outdated |= differs(name, written.identity);
+		}
+	});
+	return outdated;
 }
 
 // Gives an EXECUTE statement the value of a parameter.
