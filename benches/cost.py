@@ -175,6 +175,8 @@ def _summarize(
         taught = [trial for case in own for trial in cases[case] if trial.calibrated]
         regrets = [regret(trial.case, trial.decision) for trial in taught]
         worked = [trial for trial in taught if trial.work_ms]
+        if not worked:
+            sys.exit(f"too few rounds to calibrate {', '.join(views)}")
         least = min(trial.auto_ms for trial in worked)
         return {
             "mean regret": mean(regrets),

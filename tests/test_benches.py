@@ -39,6 +39,7 @@ def test_suite(suite, data, tmp_path):
         "--set=openivm_refresh_mode=incremental",
         "--percents",
         0,
+        5,
         20,
     )
     assert all(figure["value"] > 0 for figure in report["figures"])

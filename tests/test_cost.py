@@ -76,7 +76,8 @@ def test_three_samples_calibrate_and_outlast_the_process(tmp_path):
         grow(con, 2)
         assert not cost(con)["calibrated"]
         grow(con, 1)
-        con.execute("INSERT INTO t VALUES (1, 1)")
+        # A new kind of change, so that the prediction includes planning in both processes.
+        con.execute("DELETE FROM t WHERE x = 5")
         before = cost(con)
     with connect(tmp_path / "a.db", read_only=True) as con:
         assert before["calibrated"] and cost(con)["calibrated"]
