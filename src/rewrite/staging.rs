@@ -6,10 +6,13 @@ use super::groups::Groups;
 use super::shortcuts::is_selective;
 use super::stage::{Rule, Stage};
 use super::window::Partitions;
+use crate::plan::passes::prune;
+use crate::plan::print::Printer;
 use crate::plan::{
     Call, Col, ColSet, Expr, Facts, Hoisted, Items, KeyPair, MatchKind, Node, Origin, Output, Plan,
     Query, Type, key_pairs, sharpen,
 };
+use std::collections::HashMap;
 use std::sync::Arc;
 
 /// A plan used more than once is stored if it has more scans than this. Repeating it in place
@@ -30,6 +33,8 @@ pub(super) struct Staging<'a> {
     facts: Vec<Arc<Facts>>,
     slots: Vec<Option<Plan>>,
     stages: Vec<Stage>,
+    /// The columns of what is stored, and the plan that reads them, by the SQL that computes it.
+    stored: HashMap<String, (Vec<Col>, Plan)>,
     strategy: Strategy,
     watches: Vec<(Link, Plan)>,
 }
@@ -69,6 +74,27 @@ fn over_scan(plan: &Plan) -> Option<(Plan, Vec<Expr>, Items)> {
     }
 }
 
+/// `plan` without the unused fields of a state table that it projects. Changes to those then cancel.
+fn reading_less(plan: Plan) -> Plan {
+    let is_projected_scan = |plan: &Plan| match plan.node() {
+        Node::Project { input, .. } => matches!(
+            input.node(),
+            Node::Scan {
+                origin: Origin::State(_),
+                ..
+            }
+        ),
+        _ => false,
+    };
+    if !is_projected_scan(&plan) {
+        return plan;
+    }
+    let needed = plan.cols().iter().cloned().collect();
+    prune(&[plan.clone()], vec![Some(needed)])
+        .remove(0)
+        .unwrap_or(plan)
+}
+
 /// A table needs a column.
 fn with_a_column(rows: &Plan) -> Plan {
     rows.extend(
@@ -88,6 +114,7 @@ impl Staged {
             facts,
             slots: vec![None; query.slots.len()],
             stages: vec![],
+            stored: HashMap::new(),
             watches: vec![],
             strategy: Strategy::Incremental,
         };
@@ -164,6 +191,18 @@ impl Staging<'_> {
         )
     }
 
+    /// The scan of `rows` that `store` gives, unless the query has had the same rows stored before.
+    fn once(&mut self, rows: &Plan, store: impl FnOnce(&mut Self) -> Plan) -> Plan {
+        let sql = Printer::new(&|origin| format!("{origin:?}")).query(rows, rows.cols());
+        if let Some((cols, scan)) = self.stored.get(&sql) {
+            return scan.project(rows.cols().iter().cloned().zip(cols.iter().map(Col::expr)));
+        }
+        let scan = store(self);
+        self.stored
+            .insert(sql, (rows.cols().to_vec(), scan.clone()));
+        scan
+    }
+
     fn add(&mut self, input: Plan, rule: Rule, strategy: Strategy) -> &Stage {
         self.strategy = self.strategy.max(strategy);
         self.stages.push(Stage::new(self.stages.len(), input, rule));
@@ -180,11 +219,13 @@ impl Staging<'_> {
 
     /// Stores `rows`, which are about `share` of the largest table that they come from.
     pub(super) fn store_share(&mut self, rows: Plan, share: f64) -> Plan {
-        let mut stage = Stage::new(self.stages.len(), with_a_column(&rows), Rule::Bag);
-        stage.scale(share);
-        let scan = stage.scan_whole().select(rows.cols());
-        self.stages.push(stage);
-        scan
+        self.once(&rows, |this| {
+            let mut stage = Stage::new(this.stages.len(), with_a_column(&rows), Rule::Bag);
+            stage.scale(share);
+            let scan = stage.scan_whole().select(rows.cols());
+            this.stages.push(stage);
+            scan
+        })
     }
 
     fn store(&mut self, rows: Plan) -> Plan {
@@ -206,11 +247,13 @@ impl Staging<'_> {
                 facts: self.facts[*source].clone(),
             }
             .into(),
-            Node::Ref { slot, fields } => self.slot(*slot).project(
-                fields
+            Node::Ref { slot, fields } => {
+                let items = fields
                     .iter()
-                    .map(|(col, inner)| (col.clone(), inner.expr())),
-            ),
+                    .map(|(col, inner)| (col.clone(), inner.expr()));
+                reading_less(self.slot(*slot).project(items))
+            }
+            Node::Project { .. } => reading_less(staged),
             Node::Aggregate { input, keys, calls } => self.aggregate(input, keys, calls),
             Node::Window {
                 input,
@@ -223,7 +266,9 @@ impl Staging<'_> {
                     calls: calls.clone(),
                     keep: *keep,
                 });
-                self.add_whole(input.clone(), rule, Strategy::WindowPartition)
+                self.once(&staged, |this| {
+                    this.add_whole(input.clone(), rule, Strategy::WindowPartition)
+                })
             }
             Node::Join { inputs, on } => {
                 self.watch_foreign_keys(inputs, on);
@@ -286,8 +331,10 @@ impl Staging<'_> {
             .map(|key| (key.clone(), key.clone()))
             .chain(results)
             .collect();
-        self.add(input.clone(), Rule::Groups(Box::new(groups)), strategy)
-            .scan_as(shown)
+        self.once(&input.aggregate(keys.to_vec(), calls.to_vec()), |this| {
+            this.add(input.clone(), Rule::Groups(Box::new(groups)), strategy)
+                .scan_as(shown)
+        })
     }
 
     /// A `DISTINCT` aggregate becomes a plain one over the stored distinct values. These and the

@@ -5,7 +5,7 @@ use super::delta::Delta;
 use super::lookup::{having_keys, keyed_apart, same_values};
 use super::rewriter::Rewriter;
 use super::stage::{Stage, Update};
-use crate::plan::{Call, Col, MatchKind, Node, Plan};
+use crate::plan::{Call, Col, Expr, Frame, MatchKind, Node, Plan, Type};
 
 /// A window whose output is stored.
 #[derive(Clone)]
@@ -25,6 +25,45 @@ impl Partitions {
             keep: self.keep,
         }
         .into()
+    }
+
+    /// The partitions in which rows that are not stored may move up. Those come after the last
+    /// stored row, so none does if `delta` leaves enough rows at or before that one.
+    fn short_of_rows(&self, old: &Plan, delta: &Delta) -> Option<Plan> {
+        let (rank, call) = self
+            .calls
+            .first()
+            .filter(|(_, call)| call.name != "dense_rank" && !call.over.is_empty())?;
+        let keep = |ty| Some(Expr::constant(&self.keep?.to_string(), ty));
+        let stored = old
+            .select(delta.cols().iter().chain([rank]))
+            .extend([(delta.weight.clone(), Expr::int(1))]);
+        let (so_far, left, had) = (
+            Col::new(Type::HUGEINT),
+            Col::new(Type::HUGEINT),
+            Col::new(Type::BIGINT),
+        );
+        let running = Call {
+            over: call.over.clone(),
+            frame: Some(Frame::so_far("RANGE")),
+            ..Call::new("sum", [delta.weight.expr()])
+        };
+        let counts = Plan::padded_union(&[stored, delta.rows.clone()])
+            .window(self.keys.clone(), vec![(so_far.clone(), running)])
+            .aggregate(
+                self.keys.clone(),
+                vec![
+                    (
+                        left.clone(),
+                        Call::new("arg_max", [so_far.expr(), rank.expr()]),
+                    ),
+                    (had.clone(), Call::new("count", [rank.expr()])),
+                ],
+            );
+        Some(counts.filter([
+            had.expr().compare(">=", keep(Type::HUGEINT)?),
+            left.expr().compare("<", keep(Type::HUGEINT)?),
+        ]))
     }
 }
 
@@ -69,15 +108,17 @@ impl Rewriter {
         old: &Plan,
         delta: &Delta,
     ) -> Plan {
-        let hit = self.script.share(&leaving(MatchKind::Semi, old, delta));
+        let (hit, known) = match window.short_of_rows(old, delta) {
+            Some(short) if stage.input.is_large() => (short, applied(old, delta)),
+            _ => (
+                leaving(MatchKind::Semi, old, delta),
+                Plan::union([old.select(&delta.cols()), delta.arrivals()]),
+            ),
+        };
+        let hit = self.script.share(&hit);
         let (hit_keys, is_hit) = keyed_apart(&hit.select(&window.keys), &window.keys);
-        let others = Plan::union([old.select(&delta.cols()), delta.arrivals()]).matched(
-            MatchKind::Anti,
-            &hit_keys,
-            is_hit,
-        );
         Plan::union([
-            others,
+            known.matched(MatchKind::Anti, &hit_keys, is_hit),
             self.restrict(&stage.input, &hit, same_values(&window.keys)),
         ])
     }

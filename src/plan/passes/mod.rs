@@ -4,6 +4,7 @@ mod decorrelate;
 mod predicate;
 mod prune;
 mod pushdown;
+mod shared_filters;
 
 pub(crate) use prune::prune;
 
@@ -22,6 +23,7 @@ pub(super) fn normalize(output: Output, slots: Vec<Plan>) -> (Output, Vec<Plan>)
     let mut plans = vec![];
     let root = in_order(&root, &pass.slots, &mut HashMap::new(), &mut plans);
     plans.push(root);
+    shared_filters::filter_shared(&mut plans);
     let mut needed: Vec<Option<ColSet>> = vec![None; plans.len() - 1];
     needed.push(Some(output.needed()));
     // A slot that pruning has emptied is referred to no more, but keeps the others' numbers.

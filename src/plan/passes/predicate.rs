@@ -1,6 +1,6 @@
 //! Splitting a predicate into conjuncts.
 
-use crate::plan::{Col, Expr, NOT_DISTINCT, Op};
+use crate::plan::{Col, Expr, NOT_DISTINCT, Op, Type};
 
 /// Predicates that are all true exactly when each of `predicates` is.
 pub(super) fn conjuncts(predicates: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
@@ -29,6 +29,39 @@ pub(super) fn implied_for(predicate: &Expr, cols: &[Col]) -> Option<Expr> {
         .map(own)
         .collect::<Option<Vec<_>>>()
         .map(Expr::any)
+}
+
+/// The comparisons with constants among `predicates`, restated for the columns among `cols` that
+/// `on` sets equal to theirs.
+pub(super) fn carried_over(predicates: &[Expr], on: &[Expr], cols: &[Col]) -> Vec<Expr> {
+    // Otherwise a predicate could tell two equal values apart.
+    let is_exact = |ty: &Type| !ty.is_nested() && !ty.has_loose_equality();
+    let equal_columns = on
+        .iter()
+        .filter(|predicate| matches!(predicate.op, Op::Compare("=" | NOT_DISTINCT)))
+        .filter_map(|predicate| Some((predicate.args[0].as_col()?, predicate.args[1].as_col()?)))
+        .flat_map(|(a, b)| [(a, b), (b, a)])
+        .filter(|(from, to)| {
+            !cols.contains(from) && cols.contains(to) && from.ty == to.ty && is_exact(&to.ty)
+        });
+    let restated = |(from, to): (&Col, &Col)| {
+        let is_from = |arg: &Expr| arg.as_col() == Some(from);
+        predicates
+            .iter()
+            .filter(|predicate| {
+                matches!(predicate.op, Op::Compare(_) | Op::In) && !predicate.is_fallible()
+            })
+            .filter(|predicate| {
+                predicate.args.iter().any(is_from)
+                    && predicate
+                        .args
+                        .iter()
+                        .all(|arg| is_from(arg) || arg.is_constant())
+            })
+            .map(|predicate| predicate.substitute(&[(from.clone(), to.expr())]))
+            .collect::<Vec<_>>()
+    };
+    equal_columns.flat_map(restated).collect()
 }
 
 /// Predicates that are all true exactly when `expr` is `wanted`, and not NULL.

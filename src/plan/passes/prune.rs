@@ -143,13 +143,13 @@ impl Prune {
                     return self.at_least(input, needed);
                 }
                 let input = self.exactly(input, &with_calls(needed.clone(), partition, &calls));
-                Node::Window {
+                let window = Plan::from(Node::Window {
                     input,
                     partition: partition.clone(),
                     calls,
                     keep: *keep,
-                }
-                .into()
+                });
+                window.select(window.cols().iter().filter(|col| needed.contains(col)))
             }
         }
     }

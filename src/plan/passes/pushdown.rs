@@ -2,7 +2,7 @@
 //!
 //! A predicate that can fail never moves to where it would see more rows than it did.
 
-use super::predicate::{conjuncts, implied_for};
+use super::predicate::{carried_over, conjuncts, implied_for};
 use crate::plan::{Call, Col, DISTINCT, Expr, Items, MatchKind, Node, Op, Plan, Type};
 
 pub(super) struct Pushdown {
@@ -152,10 +152,11 @@ impl Pushdown {
                 }
             }
         }
+        let known = own.concat();
         let inputs: Vec<_> = flat
             .iter()
             .zip(own)
-            .map(|(input, own)| self.push(input, own))
+            .map(|(input, own)| self.push(input, [own, sparing_state(input, &known, &on)].concat()))
             .collect();
         // A predicate may have turned an outer join into an inner one.
         let joined = if inputs.iter().any(is_join) {
@@ -209,7 +210,8 @@ impl Pushdown {
             matches!(kind, MatchKind::Semi | MatchKind::Anti),
             over(left.cols()),
         );
-        let (right_only, on) = split(conjuncts(on.to_vec()), true, over(right.cols()));
+        let (mut right_only, on) = split(conjuncts(on.to_vec()), true, over(right.cols()));
+        right_only.extend(sparing_state(right, &below, &on));
         self.push(left, below)
             .matched(kind.clone(), &self.push(right, right_only), on)
             .filter(above)
@@ -259,6 +261,23 @@ impl Pushdown {
     pub(super) fn share(&mut self, plan: &Plan) -> Plan {
         self.slots.push(plan.clone());
         plan.in_slot(self.slots.len() - 1)
+    }
+}
+
+/// What follows for `input` from the predicates `known` of its partners under `on`, if that leaves
+/// less to store. For a plain table, DuckDB draws the conclusion itself.
+fn sparing_state(input: &Plan, known: &[Expr], on: &[Expr]) -> Vec<Expr> {
+    let mut may_store = false;
+    input.walk(&mut |plan| {
+        may_store |= matches!(
+            plan.node(),
+            Node::Aggregate { .. } | Node::Window { .. } | Node::Ref { .. }
+        );
+    });
+    if may_store {
+        carried_over(known, on, input.cols())
+    } else {
+        vec![]
     }
 }
 
