@@ -31,6 +31,47 @@ def test_state_follows_statistics(query, state_tables):
     assert str(explained).count("state in") == state_tables
 
 
+TOTALS = (
+    "(SELECT basket % 100 AS till, basket % 7 AS day, sum(product) AS n FROM items GROUP BY ALL)"
+)
+
+
+@pytest.mark.parametrize(
+    ("query", "state_rows"),
+    [
+        # Equal subqueries.
+        (f"SELECT max(a.n + b.n) FROM {TOTALS} a JOIN {TOTALS} b USING (till)", [700, 1]),
+        # A filter on one side of a join.
+        (f"SELECT sum(n) FROM products JOIN {TOTALS} ON kind = till WHERE kind = 3", [7, 1]),
+        (f"SELECT sum(n) FROM products LEFT JOIN {TOTALS} ON kind = till WHERE kind < 2", [14, 1]),
+        # Filters on each use of a CTE, and on just one.
+        (
+            f"""WITH t AS {TOTALS} SELECT sum(a.n - b.n) FROM t a JOIN t b USING (till)
+            WHERE a.day = 1 AND b.day = 2 AND b.till < 50""",
+            [100, 1],
+        ),
+        (
+            f"""WITH t AS {TOTALS} SELECT sum(a.n - b.n) FROM t a JOIN t b USING (till)
+            WHERE a.day = 1""",
+            [700, 1],
+        ),
+    ],
+)
+def test_no_group_is_stored_twice_or_in_vain(query, state_rows):
+    with connect(openivm_refresh_mode="incremental") as con:
+        con.execute("CREATE TABLE products AS SELECT i % 50 AS kind FROM range(500) r(i)")
+        con.execute(
+            "CREATE TABLE items AS SELECT i AS basket, i % 13 AS product FROM range(7000) r(i)"
+        )
+        con.execute(f"CREATE MATERIALIZED VIEW v AS {query}")
+        stored = con.execute("""SELECT estimated_size FROM duckdb_tables()
+            WHERE table_name ~ 'openivm_view_.*' ORDER BY table_name""").fetchall()
+        assert [rows for (rows,) in stored] == state_rows
+        con.execute("UPDATE items SET basket = basket + 1 WHERE product = 5")
+        con.execute("UPDATE products SET kind = kind - 1 WHERE rowid % 3 = 0")
+        assert_incremental(con, "v", query)
+
+
 SHOP = """
     CREATE TABLE products AS
     SELECT i AS product, i % 50 AS kind, 'product ' || i AS name FROM range(50000) r(i);

@@ -100,7 +100,7 @@ impl Rewriter {
     }
 
     /// Input rows among which are the new top rows of the touched partitions. A partition is read
-    /// again only if one of its top rows left.
+    /// again only if one of its top rows left, and for a large input only if none took its place.
     fn contenders(
         &mut self,
         stage: &Stage,
