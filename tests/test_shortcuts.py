@@ -72,6 +72,22 @@ def test_no_group_is_stored_twice_or_in_vain(query, state_rows):
         assert_incremental(con, "v", query)
 
 
+def test_filters_do_not_pile_up_along_a_chain_of_shared_ctes():
+    steps = [
+        f"c{n + 1} AS (SELECT x, y FROM c{n} WHERE x > {n} AND y > {n} "
+        f"UNION ALL SELECT y, x FROM c{n} WHERE x < -{n} AND y < -{n})"
+        for n in range(24)
+    ]
+    query = f"WITH c0 AS (FROM t), {', '.join(steps)} FROM c24"
+    with connect() as con:
+        con.execute("CREATE TABLE t AS SELECT i AS x, 2 * i AS y FROM range(-40, 40) r(i)")
+        # DuckDB's own pass does pile them up.
+        con.execute("SET disabled_optimizers = 'cte_filter_pusher'")
+        con.execute(f"CREATE MATERIALIZED VIEW v AS {query}")
+        con.execute("UPDATE t SET x = x + 1")
+        assert_incremental(con, "v", query)
+
+
 SHOP = """
     CREATE TABLE products AS
     SELECT i AS product, i % 50 AS kind, 'product ' || i AS name FROM range(50000) r(i);

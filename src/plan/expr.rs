@@ -287,7 +287,7 @@ impl Expr {
             .filter(|inlined| inlined.size() <= self.size().max(ALWAYS_FINE))
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         1 + self.args.iter().map(Self::size).sum::<usize>()
     }
 }

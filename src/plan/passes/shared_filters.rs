@@ -3,6 +3,9 @@
 use super::pushdown::Pushdown;
 use crate::plan::{Col, Expr, Node, Plan};
 
+/// A larger predicate is not passed on. Along a chain of shared plans it could double at each step.
+const LARGEST_PREDICATE: usize = 200;
+
 /// For each slot, what each of its readers asks of a row, over the slot's columns.
 type Demands = Vec<Vec<Vec<Expr>>>;
 
@@ -32,7 +35,9 @@ fn wanted_of(col: &Col, readers: &[Vec<Expr>]) -> Option<Expr> {
             alternatives.push(alternative);
         }
     }
-    (!alternatives.is_empty()).then(|| Expr::any(alternatives))
+    (!alternatives.is_empty())
+        .then(|| Expr::any(alternatives))
+        .filter(|wanted| wanted.size() <= LARGEST_PREDICATE)
 }
 
 /// Records the readers in `plan`, right above which stands a filter of `predicates`.
