@@ -100,7 +100,7 @@ impl Rewriter {
     }
 
     /// Input rows among which are the new top rows of the touched partitions. A partition is read
-    /// again only if one of its top rows left, and for a large input only if none took its place.
+    /// again only if one of its top rows left, or if it is left short of rows where that is checked.
     fn contenders(
         &mut self,
         stage: &Stage,
@@ -108,8 +108,10 @@ impl Rewriter {
         old: &Plan,
         delta: &Delta,
     ) -> Plan {
+        // Among very many partitions, some would be read again in any case.
+        let is_worth_checking = stage.input.is_large() && !stage.scan().is_large();
         let (hit, known) = match window.short_of_rows(old, delta) {
-            Some(short) if stage.input.is_large() => (short, applied(old, delta)),
+            Some(short) if is_worth_checking => (short, applied(old, delta)),
             _ => (
                 leaving(MatchKind::Semi, old, delta),
                 Plan::union([old.select(&delta.cols()), delta.arrivals()]),
