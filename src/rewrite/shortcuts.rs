@@ -40,7 +40,7 @@ fn share(plan: &Plan) -> Option<f64> {
 }
 
 /// Whether it reads a stored result that is more than that.
-fn reads_state(plan: &Plan) -> bool {
+pub(super) fn reads_state(plan: &Plan) -> bool {
     match plan.node() {
         Node::Scan {
             origin: Origin::State(_),

@@ -4,6 +4,7 @@ use super::bag::{applied, leaving};
 use super::delta::Delta;
 use super::lookup::{having_keys, keyed_apart, same_values};
 use super::rewriter::Rewriter;
+use super::shortcuts::reads_state;
 use super::stage::{Stage, Update};
 use crate::plan::{Call, Col, Expr, Frame, MatchKind, Node, Plan, Type};
 
@@ -74,6 +75,7 @@ impl Rewriter {
         window: &Partitions,
         delta: &Delta,
     ) -> Update {
+        let has_updates = delta.has_updates || reads_state(&stage.input);
         let delta = self.share(&delta.net());
         if let Some(update) = self.update_tails(stage, window, &delta) {
             return update;
@@ -86,7 +88,7 @@ impl Rewriter {
         let old = self.script.share(&old);
         // The stored rows hold the input's columns, so the input itself is not read.
         let input = match window.keep {
-            Some(_) if !delta.grows => self.contenders(stage, window, &old, &delta),
+            Some(_) if !delta.grows => self.contenders(stage, window, &old, &delta, has_updates),
             _ => applied(&old, &delta),
         };
         self.replace_rows(stage, &old, &window.compute(&input))
@@ -100,16 +102,18 @@ impl Rewriter {
     }
 
     /// Input rows among which are the new top rows of the touched partitions. A partition is read
-    /// again only if one of its top rows left, or if it is left short of rows where that is checked.
+    /// again only if one of its top rows left.
     fn contenders(
         &mut self,
         stage: &Stage,
         window: &Partitions,
         old: &Plan,
         delta: &Delta,
+        has_updates: bool,
     ) -> Plan {
-        // Among very many partitions, some would be read again in any case.
-        let is_worth_checking = stage.input.is_large() && !stage.scan().is_large();
+        // An updated row often comes back as good as it left. But among very many partitions, some
+        // would be read again in any case.
+        let is_worth_checking = has_updates && stage.input.is_large() && !stage.scan().is_large();
         let (hit, known) = match window.short_of_rows(old, delta) {
             Some(short) if is_worth_checking => (short, applied(old, delta)),
             _ => (
