@@ -90,7 +90,7 @@ fn reading_less(plan: Plan) -> Plan {
         return plan;
     }
     let needed = plan.cols().iter().cloned().collect();
-    prune(&[plan.clone()], vec![Some(needed)])
+    prune(std::slice::from_ref(&plan), vec![Some(needed)])
         .remove(0)
         .unwrap_or(plan)
 }

@@ -35,7 +35,7 @@ impl Partitions {
             .calls
             .first()
             .filter(|(_, call)| call.name != "dense_rank" && !call.over.is_empty())?;
-        let keep = |ty| Some(Expr::constant(&self.keep?.to_string(), ty));
+        let keep = Expr::constant(&self.keep?.to_string(), Type::HUGEINT);
         let stored = old
             .select(delta.cols().iter().chain([rank]))
             .extend([(delta.weight.clone(), Expr::int(1))]);
@@ -62,8 +62,8 @@ impl Partitions {
                 ],
             );
         Some(counts.filter([
-            had.expr().compare(">=", keep(Type::HUGEINT)?),
-            left.expr().compare("<", keep(Type::HUGEINT)?),
+            had.expr().compare(">=", keep.clone()),
+            left.expr().compare("<", keep),
         ]))
     }
 }
