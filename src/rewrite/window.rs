@@ -114,9 +114,10 @@ impl Rewriter {
         // An updated row often comes back as good as it left. But among very many partitions, some
         // would be read again in any case.
         let is_worth_checking = has_updates && stage.input.is_large() && !stage.scan().is_large();
-        let (hit, known) = match window.short_of_rows(old, delta) {
-            Some(short) if is_worth_checking => (short, applied(old, delta)),
-            _ => (
+        let short = is_worth_checking.then(|| window.short_of_rows(old, delta));
+        let (hit, known) = match short.flatten() {
+            Some(short) => (short, applied(old, delta)),
+            None => (
                 leaving(MatchKind::Semi, old, delta),
                 Plan::union([old.select(&delta.cols()), delta.arrivals()]),
             ),

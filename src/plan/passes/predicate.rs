@@ -16,17 +16,19 @@ pub(super) fn conjuncts(predicates: impl IntoIterator<Item = Expr>) -> Vec<Expr>
     all
 }
 
+/// What `terms` together ask of `cols` alone, if anything.
+pub(super) fn asked_of(terms: &[Expr], cols: &[Col]) -> Option<Expr> {
+    let is_own = |term: &&Expr| term.reads_any(cols) && term.reads_only(cols);
+    let own: Vec<_> = terms.iter().filter(is_own).cloned().collect();
+    (!own.is_empty()).then(|| Expr::all(own))
+}
+
 /// What the alternatives of `predicate` ask of `cols` alone, if each of them asks something.
 pub(super) fn implied_for(predicate: &Expr, cols: &[Col]) -> Option<Expr> {
-    let own = |alternative: &Expr| {
-        let mut terms = when(alternative, true);
-        terms.retain(|term| term.reads_any(cols) && term.reads_only(cols));
-        (!terms.is_empty()).then(|| Expr::all(terms))
-    };
     let alternatives = (predicate.op == Op::Or).then_some(&predicate.args)?;
     alternatives
         .iter()
-        .map(own)
+        .map(|alternative| asked_of(&when(alternative, true), cols))
         .collect::<Option<Vec<_>>>()
         .map(Expr::any)
 }

@@ -27,6 +27,10 @@ fn only<T: Clone>(items: &[(Col, T)], needed: &ColSet) -> Vec<(Col, T)> {
         .collect()
 }
 
+fn showing(plan: &Plan, needed: &ColSet) -> Plan {
+    plan.select(plan.cols().iter().filter(|col| needed.contains(col)))
+}
+
 fn with<'a>(needed: &ColSet, exprs: impl IntoIterator<Item = &'a Expr>) -> ColSet {
     let mut cols = needed.clone();
     exprs
@@ -46,8 +50,7 @@ fn with_calls(mut cols: ColSet, keys: &[Col], calls: &[(Col, Call)]) -> ColSet {
 impl Prune {
     /// `plan` with just those of its columns that are in `needed`.
     fn exactly(&mut self, plan: &Plan, needed: &ColSet) -> Plan {
-        let plan = self.at_least(plan, needed);
-        plan.select(plan.cols().iter().filter(|col| needed.contains(col)))
+        showing(&self.at_least(plan, needed), needed)
     }
 
     fn at_least(&mut self, plan: &Plan, needed: &ColSet) -> Plan {
@@ -149,7 +152,8 @@ impl Prune {
                     calls,
                     keep: *keep,
                 });
-                window.select(window.cols().iter().filter(|col| needed.contains(col)))
+                // Its stored rows hold more, and changes to the rest should cancel.
+                showing(&window, needed)
             }
         }
     }

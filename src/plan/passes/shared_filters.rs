@@ -1,5 +1,6 @@
 //! Cuts a plan that is used more than once down to the rows that one of its readers wants.
 
+use super::predicate::asked_of;
 use super::pushdown::Pushdown;
 use crate::plan::{Col, Expr, Node, Plan};
 
@@ -25,12 +26,9 @@ pub(super) fn filter_shared(plans: &mut [Plan]) {
 /// The values of `col` that some reader wants, if each of them restricts it. Taken a column at a
 /// time, the predicate can go further down than the readers' whole filters could.
 fn wanted_of(col: &Col, readers: &[Vec<Expr>]) -> Option<Expr> {
-    let cols = std::slice::from_ref(col);
     let mut alternatives = vec![];
     for predicates in readers {
-        let own = |term: &&Expr| term.reads_any(cols) && term.reads_only(cols);
-        predicates.iter().find(own)?;
-        let alternative = Expr::all(predicates.iter().filter(own).cloned());
+        let alternative = asked_of(predicates, std::slice::from_ref(col))?;
         if !alternatives.contains(&alternative) {
             alternatives.push(alternative);
         }
